@@ -1,0 +1,60 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "streamphy_ros"
+TRAIN = ["torch>=2.4", "onnx>=1.15"]
+
+
+def shared(folder, pattern="*"):
+    files = [
+        str(path)
+        for path in sorted(Path(folder).glob(pattern))
+        if path.suffix not in (".engine", "")
+    ]
+    return f"share/{NAME}/{folder}", files
+
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Live maps of a physical field, with error bars and a forecast, from moving sensors",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=[f"{NAME}*"]), "streamphy_training"],
+    package_dir={"streamphy_training": "training/streamphy_training"},
+    package_data={
+        NAME: ["py.typed"],
+        f"{NAME}.reports": ["page.*"],
+        "streamphy_training": ["recipes/*"],
+    },
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        shared("launch", "*.py"),
+        shared("config"),
+        *(shared(path.parent) for path in sorted(Path("models").glob("*/manifest.yaml"))),
+    ],
+    install_requires=Path("requirements.txt").read_text().split(),
+    extras_require={
+        "train": TRAIN,
+        # TensorRT itself comes with JetPack on a Jetson.
+        "tensorrt": [
+            "onnx>=1.15",
+            "pycuda>=2024.1.1",
+            "tensorrt>=10; platform_machine == 'x86_64'",
+        ],
+        "geotiff": ["rasterio"],
+        "test": [*TRAIN, "h5py", "pytest", "rasterio", "selenium"],
+        "benchmark": [*TRAIN, "gpytorch", "neuraloperator", "psutil", "pykrige", "scikit-learn"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"streamphy = {NAME}.cli:main",
+            *(
+                f"{n}_node = {NAME}.nodes.{n}_node:main"
+                for n in ("field", "forecast", "simulator", "player")
+            ),
+        ]
+    },
+)

@@ -1,0 +1,20 @@
+"""Live maps of a physical field, with error bars and a forecast, from a few moving sensors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import StreamphyError
+
+if TYPE_CHECKING:
+    from .estimator import Estimator
+    from .forecaster import Forecaster
+
+__version__ = "0.1.0"
+__all__ = ["Estimator", "Forecaster", "StreamphyError"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands start, and answer Ctrl-C, at once."""
+    if name in ("Estimator", "Forecaster"):
+        return getattr(import_module(f".{name.lower()}", __name__), name)
+    raise AttributeError(name)

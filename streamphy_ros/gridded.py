@@ -1,0 +1,130 @@
+"""Gridded NetCDF, in any axis order and convention, as (run, time, [z,] y, x) on ascending axes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from .arrays import Array
+from .errors import StreamphyError, reading
+from .grid import Grid
+
+AXIS_NAMES = {
+    "time": ("time", "valid_time", "t", "date", "ocean_time", "time_counter", "juld"),
+    "x": ("x", "lon", "longitude", "easting", "long"),
+    "y": ("y", "lat", "latitude", "northing"),
+    "z": ("z", "depth", "height", "altitude", "alt", "level", "lev", "zlev", "deptht"),
+    "run": ("run", "member", "number", "realization", "sample", "record", "trajectory", "batch"),
+}
+SECONDS = {"ms": 1e-3, "milli": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "hour": 3600}
+SECONDS |= {"d": 86400, "day": 86400}
+UNDECLARED_FILL = 1e30
+
+
+def open_netcdf(path: str | Path) -> xr.Dataset:
+    with reading(path, "NetCDF"):
+        raw = xr.open_dataset(path, engine="netcdf4", decode_times=False, cache=False)
+        for name, variable in raw.variables.items():
+            units = str(variable.attrs.get("units", "")).lower()
+            if "months since" in units and variable.attrs.get("calendar") != "360_day":
+                raise StreamphyError(
+                    f"{path}: '{name}' counts months, which have no fixed length; "
+                    "save it in days since a date"
+                )
+        return xr.decode_cf(raw, decode_timedelta=False)
+
+
+def seconds(time: xr.DataArray) -> Array:
+    """Unix time for dates (elapsed in the file's own calendar), else the file's own count."""
+    values = time.values
+    if values.dtype.kind == "M":
+        return (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if values.dtype.kind == "O":
+        epoch = values.flat[0].replace(
+            year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0
+        )
+        return np.array([(date - epoch).total_seconds() for date in values.flat])
+    units = str(time.attrs.get("units", "s")).lower()
+    for name, factor in SECONDS.items():
+        if units == name or (len(name) > 2 and units.startswith(name)) or units in ("", "1"):
+            return values.astype(float) * (1 if units in ("", "1") else factor)
+    raise StreamphyError(f"time has units '{units}'; use seconds, minutes, hours, days or dates")
+
+
+def role(name: object, attrs: dict[str, object]) -> str | None:
+    """Which axis a coordinate is, by its CF attributes or its name."""
+    units = str(attrs.get("units", "")).lower()
+    declared = str(attrs.get("axis", "")).lower()
+    declared = {"degrees_east": "x", "degrees_north": "y"}.get(units, declared)
+    names = (str(name).lower(), str(attrs.get("standard_name", "")), declared)
+    return next((axis for n in names for axis, known in AXIS_NAMES.items() if n in known), None)
+
+
+def find(dataset: xr.Dataset, name: str, source: object) -> xr.DataArray:
+    matches = [key for key in dataset.data_vars if str(key).lower() == name.lower()]
+    if name not in matches and len(matches) != 1:
+        known = ", ".join(map(str, dataset.data_vars))
+        raise StreamphyError(f"{source} has no variable '{name}'; give --value one of: {known}")
+    return dataset[name if name in matches else matches[0]]
+
+
+def arrange(variable: xr.DataArray) -> tuple[xr.DataArray, Grid]:
+    """Put a variable in the standard order, still unread, with `time` in seconds."""
+    variable = variable.reset_coords(drop=True)
+    roles: dict[object, str] = {}
+    for dim in variable.dims:
+        axis = role(dim, variable[dim].attrs)
+        if variable.sizes[dim] == 1 and axis != "time":
+            variable = variable.squeeze(dim, drop=True)
+        elif axis is None or axis in roles.values():
+            raise StreamphyError(
+                f"'{variable.name}' has an axis '{dim}' that is not time, x, y, z or run; "
+                "select or merge it first, or name it under `axes` in the recipe"
+            )
+        else:
+            roles[dim] = axis
+    if missing := {"time", "x", "y"} - set(roles.values()):
+        raise StreamphyError(
+            f"'{variable.name}' has axes {variable.dims} but no {' or '.join(sorted(missing))}; "
+            "give a field on a grid over time"
+        )
+    coordinates, geographic = {}, False
+    for dim, axis in roles.items():
+        label, attrs = str(dim).lower(), variable[dim].attrs
+        units = str(attrs.get("units", "")).lower()
+        values = variable[dim].values
+        if axis == "time":
+            values = seconds(variable[dim])
+        elif axis == "run":
+            continue
+        elif axis == "x" and (label.startswith("lon") or units.startswith("degree")):
+            values, geographic = _contiguous(values.astype(float)), True
+        elif axis == "z" and attrs.get("positive", "down" if "depth" in label else "") == "down":
+            values = -values.astype(float)
+        values, order = np.unique(values * (1000.0 if units == "km" else 1.0), return_index=True)
+        coordinates[axis] = values
+        if not np.array_equal(order, np.arange(variable.sizes[dim])):
+            variable = variable.isel({dim: order})
+    variable = variable.drop_vars(list(variable.coords)).rename(roles).assign_coords(coordinates)
+    return variable, Grid(tuple(coordinates[a] for a in "xyz" if a in coordinates), geographic)
+
+
+def _contiguous(longitudes: Array) -> Array:
+    """Renumber longitudes so that a region across 0° or 180° has no jump inside it."""
+    ordered = np.unique(longitudes)
+    gaps = np.diff(ordered)
+    if gaps.max() <= 1.5 * max(np.median(gaps), ordered[0] + 360 - ordered[-1]):
+        return longitudes
+    east_of_gap = longitudes > ordered[gaps.argmax()]
+    return longitudes - 360 * east_of_gap if ordered[0] >= 0 else longitudes + 360 * ~east_of_gap
+
+
+def read(variables: Sequence[xr.DataArray], run: int, times: slice | Array) -> Array:
+    """Frames (T, [z,] y, x, C) of arranged variables, with NaN for what is missing."""
+    parts = []
+    for variable in variables:
+        block = variable.isel(time=times, run=run, missing_dims="ignore").compute()
+        parts.append(block.transpose("time", "z", "y", "x", missing_dims="ignore").values)
+    frames = np.stack(parts, -1)
+    return np.where(np.abs(frames) < UNDECLARED_FILL, frames, np.nan)
