@@ -1,0 +1,1 @@
+"""Physical solvers that make training data, and vehicles that sample them."""
