@@ -1,0 +1,1 @@
+"""Estimation with a trained model: its folder, the Kalman filter, and StreamPhy's graphs."""

@@ -1,0 +1,64 @@
+"""The Kalman filter as pure functions: NumPy runs them on a vehicle, torch in training.
+
+A mean is (R,) or a batch (B, R) that shares one covariance (R, R). `xp` is `numpy` or `torch`.
+"""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+
+Tensor = Any  # an array of either library
+
+
+def predict(
+    mean: Tensor, covariance: Tensor, dynamics: Tensor, process: Tensor
+) -> tuple[Tensor, Tensor]:
+    return mean @ dynamics.T, dynamics @ covariance @ dynamics.T + process
+
+
+def assimilate(
+    xp: ModuleType, covariance: Tensor, basis: Tensor, innovations: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the change in the mean, and the new covariance.
+
+    `basis` (N, R) observes the state; `innovations` are (..., N) with variances `noise` (N,).
+    """
+    count, rank = basis.shape
+    weighted = basis / noise[:, None]
+    if count > rank:  # information form
+        system = covariance @ (basis.T @ weighted) + xp.diag(xp.ones_like(covariance[0]))
+        covariance = xp.linalg.solve(system, covariance)
+    else:
+        cross = basis @ covariance
+        covariance = covariance - cross.T @ xp.linalg.solve(cross @ basis.T + xp.diag(noise), cross)
+    covariance = (covariance + covariance.T) / 2
+    return innovations @ weighted @ covariance, covariance
+
+
+def refine(mean: Tensor, covariance: Tensor, pull: Tensor, nudge: Tensor) -> Tensor:
+    """Apply a network's correction, scaled so that it moves only what is still uncertain.
+
+    Under a non-Gaussian prior the posterior mean is the Gaussian one plus P times a gradient,
+    which `pull` learns. `nudge` keeps some reach when P is small.
+    """
+    return mean + pull @ covariance + nudge * covariance.diagonal() ** 0.5
+
+
+def variance(basis: Tensor, covariance: Tensor) -> Tensor:
+    """Variance of the field at each row of `basis`."""
+    return ((basis @ covariance) * basis).sum(-1)
+
+
+def leap(dynamics: Array, process: Array, steps: int) -> tuple[Array, Array]:
+    """Dynamics and process noise of `steps` steps, by repeated squaring."""
+    total, noise = dynamics, process
+    for bit in bin(steps)[3:]:
+        if np.abs(total).max() < 1e-12:  # all is forgotten; going on would only underflow
+            break
+        total, noise = total @ total, total @ noise @ total.T + noise
+        if bit == "1":
+            total, noise = dynamics @ total, dynamics @ noise @ dynamics.T + process
+    return total, noise

@@ -1,0 +1,61 @@
+"""What `manifest.yaml` in a model's folder holds."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from ..schema import Schema
+from .flow import Path, Solver
+from .hippo import Rule
+
+FORMAT = 1
+Weights = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+
+
+class Variable(Schema):
+    """One field. The model works on (value - offset) / scale."""
+
+    name: str
+    units: str = ""
+    offset: float = 0.0
+    scale: PositiveFloat = 1.0
+    low: float = -1.0
+    high: float = 1.0
+    nonnegative: bool = False
+
+
+class Memory(Schema):
+    order: int = Field(8, ge=1, le=256)
+    width: int = Field(32, ge=1, le=4096)
+    rule: Rule = "exponential"
+
+
+class Tempo(Schema):
+    """How to run the forecaster's graphs, and how its spread is calibrated by lead time."""
+
+    path: Path
+    solver: Solver
+    calls: int = Field(ge=1, le=1000)
+    used: bool = False
+    spread: list[Weights] = Field([(1, 1, 0, 0)], min_length=1)  # of `Forecaster.spreads`
+
+
+class Manifest(Schema):
+    format: int = FORMAT
+    variables: list[Variable] = Field(min_length=1)
+    geographic: bool
+    step_s: float = Field(ge=1e-6)
+    noise: PositiveFloat  # of a reading that states none, in units of `scale`
+    cycles_s: list[PositiveFloat] = []
+    networks: bool = False  # whether they beat the filter alone on validation data
+    memory: Memory = Memory()
+    filter_std_scale: PositiveFloat = 1.0
+    network_std_scale: PositiveFloat = 1.0
+    usual_surprise: PositiveFloat = 1.0
+    weak: bool = False  # it lost to the no-model estimate on validation data, so both always run
+    tempo: Tempo | None = None
+    trained_period_s: tuple[float, float] | None = None  # Unix time, for data with dates
+    command: str = ""
+    recipe: dict[str, Any] = {}
+    choices: dict[str, Any] = {}
+    scores: dict[str, Any] = {}

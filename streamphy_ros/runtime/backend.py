@@ -1,0 +1,146 @@
+"""Choose a back end. Another one serves a graph only after it agrees with ONNX Runtime on it."""
+
+import glob
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import StreamphyError
+from ..model.folder import Model
+from .ort import OnnxRuntime
+
+Inputs = dict[str, Array]
+Agrees = Callable[[str, Callable[..., list[Array]]], bool]
+TOLERANCE = 2e-3  # of an output's typical size
+ACCELERATORS = ("tensorrt", "torch")
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def run(self, graph: str, **inputs: Array) -> list[Array]: ...
+
+
+def example(reference: OnnxRuntime, model: Model, graph: str) -> Inputs:
+    """Inputs of the size and scale that a mission gives."""
+    rng, nodes, inputs = np.random.default_rng(0), np.argwhere(model.wet).astype("i4"), {}
+    count = (
+        16
+        if graph.startswith("tempo")
+        else len(nodes)
+        if graph == "decode"
+        else min(len(nodes), 100)
+    )
+    for given in reference.sessions[graph].get_inputs():
+        shape = [size if isinstance(size, int) else count for size in given.shape]
+        inputs[given.name] = nodes[:count] if given.name == "nodes" else rng.random(shape, "f4") / 4
+    if "conditions" in inputs:
+        inputs["conditions"][:, 1] = 1
+    return inputs
+
+
+def disagreement(wanted: list[Array], got: list[Array]) -> float:
+    pairs = zip(wanted, got, strict=True)
+    return float(
+        np.max([np.sqrt(np.mean((a - b) ** 2) / (np.mean(a**2) + 1e-8)) for a, b in pairs])
+    )
+
+
+def latency_ms(runtime: Runtime, graph: str, inputs: Inputs) -> float:
+    times = []
+    for _ in range(9):
+        began = time.perf_counter()
+        runtime.run(graph, **inputs)
+        times.append(time.perf_counter() - began)
+    return 1000 * float(np.median(times))
+
+
+def accelerator(name: str, model: Model, reference: OnnxRuntime) -> Runtime:
+    """A GPU back end that agrees with `reference` on all of its graphs, or an error."""
+
+    def agrees(graph: str, run: Callable[..., list[Array]]) -> bool:
+        inputs = example(reference, model, graph)
+        return disagreement(reference.run(graph, **inputs), run(graph, **inputs)) < TOLERANCE
+
+    try:
+        if name == "tensorrt":
+            from .tensorrt import TensorRT
+
+            return TensorRT(model, list(reference.sessions), agrees)
+        from .torch_cuda import TorchCuda
+
+        return TorchCuda(model, list(reference.sessions), agrees)
+    except Exception as error:  # drivers and bindings raise all sorts
+        cause = " ".join(str(error).split())[:200]
+        raise StreamphyError(
+            f"the {name} back end cannot run ({cause}); install it, or set `backend: auto`"
+        ) from error
+
+
+class Automatic:
+    """Serves from ONNX Runtime, and hands each graph to a GPU once that is ready and faster."""
+
+    def __init__(
+        self, model: Model, reference: OnnxRuntime, candidates: list[Callable[[], Runtime]]
+    ) -> None:
+        self.reference, self.chosen = (
+            reference,
+            dict[str, Runtime](dict.fromkeys(reference.sessions, reference)),
+        )
+        self.search = threading.Thread(target=self._search, args=(model, candidates), daemon=True)
+        self.search.start()
+
+    def _search(self, model: Model, candidates: list[Callable[[], Runtime]]) -> None:
+        for make in candidates:
+            try:
+                runtime = make()
+            except StreamphyError:
+                continue
+            for graph in self.chosen:
+                inputs = example(self.reference, model, graph)
+                self.chosen[graph] = min(
+                    self.reference, runtime, key=lambda r: latency_ms(r, graph, inputs)
+                )  # noqa: B023
+            return
+
+    @property
+    def name(self) -> str:
+        return " + ".join(sorted({runtime.name for runtime in self.chosen.values()}))
+
+    def run(self, graph: str, **inputs: Array) -> list[Array]:
+        try:
+            return self.chosen[graph].run(graph, **inputs)
+        except Exception:  # a GPU that fails in flight costs speed, not the map
+            self.chosen[graph] = self.reference
+            return self.reference.run(graph, **inputs)
+
+
+def has_gpu() -> bool:
+    """Looks for NVIDIA's device files, since importing a GPU library costs hundreds of megabytes."""
+    return any(
+        glob.glob(pattern)
+        for pattern in ("/dev/nvidia[0-9]*", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")
+    )
+
+
+def load(backend: str, model: Model, graphs: list[str]) -> Runtime:
+    if backend not in ("auto", "onnxruntime", *ACCELERATORS):
+        raise StreamphyError(
+            f"no back end '{backend}'; choose auto, onnxruntime, tensorrt or torch"
+        )
+    reference = OnnxRuntime(model.folder, graphs)
+    if backend in ACCELERATORS:
+        return accelerator(backend, model, reference)
+    if backend == "auto" and graphs and has_gpu():
+        return Automatic(
+            model,
+            reference,
+            [partial(accelerator, name, model, reference) for name in ACCELERATORS],
+        )
+    return reference

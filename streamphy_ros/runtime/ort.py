@@ -1,0 +1,29 @@
+"""ONNX Runtime on the CPU: always there, and the reference for the other back ends."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from ..arrays import Array
+from ..errors import reading
+from ..model.folder import inside
+
+
+class OnnxRuntime:
+    name = "onnxruntime"
+
+    def __init__(self, folder: Path, graphs: list[str], threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4
+        self.sessions = {}
+        for graph in graphs:
+            with reading(path := inside(folder, f"{graph}.onnx"), "ONNX", "run `streamphy export`"):
+                self.sessions[graph] = onnxruntime.InferenceSession(
+                    path.read_bytes(), options, ["CPUExecutionProvider"]
+                )
+        self.inputs = {g: [i.name for i in s.get_inputs()] for g, s in self.sessions.items()}
+
+    def run(self, graph: str, **inputs: Array) -> list[Array]:
+        return self.sessions[graph].run(None, {name: inputs[name] for name in self.inputs[graph]})

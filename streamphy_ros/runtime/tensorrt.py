@@ -1,0 +1,125 @@
+"""Run TensorRT engines. Every call goes through the one thread that owns the GPU."""
+
+import atexit
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import StreamphyError
+from ..model.folder import Model
+from . import engines
+from .backend import Agrees
+
+
+def _checked(succeeded: bool, call: str) -> None:
+    if not succeeded:  # TensorRT reports failure only by returning false
+        raise StreamphyError(f"TensorRT's {call} failed")
+
+
+class Engine:
+    def __init__(self, path: Path, most: int) -> None:
+        from .cuda import Buffer
+
+        trt, logger = engines.library()
+        self.runtime = trt.Runtime(logger)
+        self.engine = self.runtime.deserialize_cuda_engine(path.read_bytes())
+        _checked(self.engine is not None, "deserialize_cuda_engine")
+        self.context = self.engine.create_execution_context()
+        _checked(self.context is not None, "create_execution_context")
+        names = list(map(self.engine.get_tensor_name, range(self.engine.num_io_tensors)))
+        self.inputs = [
+            name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
+        ]
+        self.outputs = [name for name in names if name not in self.inputs]
+        for name in self.inputs:
+            shape = [most if size < 0 else size for size in self.engine.get_tensor_shape(name)]
+            _checked(self.context.set_input_shape(name, shape), "set_input_shape")
+        self.buffers = {}
+        for name in names:
+            size = int(np.prod(self.context.get_tensor_shape(name)))
+            self.buffers[name] = Buffer(size, trt.nptype(self.engine.get_tensor_dtype(name)))
+            _checked(
+                self.context.set_tensor_address(name, int(self.buffers[name].memory)),
+                "set_tensor_address",
+            )
+
+    def run(self, device: Any, inputs: dict[str, Array]) -> list[Array]:
+        for name in self.inputs:
+            _checked(self.context.set_input_shape(name, inputs[name].shape), "set_input_shape")
+            self.buffers[name].upload(inputs[name], device)
+        _checked(self.context.execute_async_v3(device.stream.handle), "execute_async_v3")
+        views = [
+            self.buffers[name].download(tuple(self.context.get_tensor_shape(name)), device)
+            for name in self.outputs
+        ]
+        device.stream.synchronize()
+        return [view.copy() for view in views]
+
+
+class TensorRT:
+    name = "tensorrt"
+
+    def __init__(self, model: Model, graphs: list[str], agrees: Agrees) -> None:
+        from .cuda import Device
+
+        self.jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
+            queue.SimpleQueue()
+        )
+        self.engines: dict[str, Engine] = {}
+        self.device: Device | None = None
+        self.thread = threading.Thread(target=self._serve, daemon=True)
+        self.thread.start()
+        atexit.register(self.close)
+        try:
+            self.device = self._call(Device)
+            for graph in graphs:
+                if not any(
+                    self._try(model, graph, half, agrees)
+                    for half in (True, False)[graph not in engines.HALF_GRAPHS :]
+                ):
+                    raise StreamphyError(
+                        f"no engine for '{graph}' loads and agrees with ONNX Runtime"
+                    )
+        except BaseException:
+            self.close()
+            raise
+
+    def _try(self, model: Model, graph: str, half: bool, agrees: Agrees) -> bool:
+        def load() -> None:
+            self.engines[graph] = Engine(
+                engines.engine_file(model, graph, half), engines.largest(model, graph)
+            )
+
+        try:
+            self._call(load)
+            return agrees(graph, self.run)
+        except (StreamphyError, ImportError):
+            return False
+
+    def _serve(self) -> None:
+        while job := self.jobs.get():
+            try:
+                job[1].set_result(job[0]())
+            except Exception as error:
+                job[1].set_exception(error)
+        self.engines.clear()
+        if self.device:
+            self.device.close()  # a context that is still pushed aborts the process at exit
+
+    def _call(self, function: Callable[[], Any]) -> Any:
+        done: Future[Any] = Future()
+        self.jobs.put((function, done))
+        return done.result()
+
+    def run(self, graph: str, **inputs: Array) -> list[Array]:
+        return self._call(lambda: self.engines[graph].run(self.device, inputs))
+
+    def close(self) -> None:
+        self.jobs.put(None)
+        self.thread.join()

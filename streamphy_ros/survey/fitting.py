@@ -1,0 +1,172 @@
+"""Learn the kernel's parameters from the bins: the likeliest ones, under a broad prior."""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from ..arrays import Array
+from ..readings import PLACE, SOURCE, TIME, VALUE, WIND
+from .bins import COUNT
+from .kernel import (
+    BACKGROUND,
+    CARRY,
+    DRIFT,
+    JITTER,
+    LEVEL_VARIANCE,
+    NOISE,
+    ROOT3,
+    SCALES,
+    SLOW_TIME,
+    VARIANCE,
+    Kernel,
+    moments,
+    same_source,
+    several_sources,
+)
+
+FRAME_BINS = 340
+TRACK_BINS = 200
+THINNING = 8
+PHASES = 4
+SPACED_WEIGHT, DENSE_WEIGHT = 2.0, 0.5
+STRETCH = 2.5  # a wind is expected to lengthen features this much, and to narrow them as much
+# Prior standard deviations, in the order of `Kernel.theta`, and how many of them are allowed.
+FREEDOM = np.array([0.6, 1, 1, 1.5, 1.5, 0.3, 0.8, 1.2, 1.2, 1.5, 2, 0.3, 1.5, 2.5, 0.5, 2.5, 2.5])
+REACH = 3.5
+CARRIES, ALONG, ACROSS = [CARRY, 6 + CARRY], [1, 7], [2, 8]
+VARIANCES = [VARIANCE, 6 + VARIANCE, BACKGROUND, DRIFT, JITTER, NOISE]
+
+
+def prior(bins: Array) -> Kernel:
+    """A kernel guessed from the survey's size."""
+    extent = np.ptp(bins[:, PLACE], axis=0)
+    across = extent[:2].max() or extent[2] or 1.0
+    span = np.ptp(bins[:, TIME]) or 60.0
+    recent = np.exp((bins[:, TIME] - bins[:, TIME].max()) / (span / 4)) * bins[:, WIND].any(1)
+    wind = recent @ bins[:, WIND] / (recent.sum() or 1)
+    stretch = STRETCH if wind.any() else 1.0
+    size = np.array([across * stretch, across / stretch, extent[2] or across])
+    broad, fine = [0.5, *(size * 0.4), 3 * span, 1], [0.3, *(size * 0.12), 0.5 * span, 1]
+    return Kernel(np.log([*broad, *fine, 0.1, 0.003, span, 0.003, 0.01]), wind, moments(bins)[1])
+
+
+def _subsets(bins: Array) -> list[tuple[Array, float]]:
+    """Sets of bins, and the weights of their log-likelihoods."""
+    draw = np.random.default_rng(0).exponential(size=len(bins))
+    if len(np.unique(bins[:, TIME])) < 0.7 * len(bins):
+        # Many places are read at once. Bins that were merged across such frames would blur the fit.
+        return [(bins[np.argsort(draw * bins[:, COUNT] ** 3)[:FRAME_BINS]], 1.0)]
+    # Along a track, sensor lag and passing puffs make neighbours alike. A fit that is led by them
+    # takes the puffs for lasting features, so it is led by sets of widely spaced bins instead.
+    track, stride = (
+        bins[np.lexsort((bins[:, TIME], bins[:, SOURCE]))],
+        min(len(bins) // 40, THINNING),
+    )
+    if stride < 2:
+        return [(bins, 1.0)]
+    phases = np.unique(np.arange(PHASES) * stride // PHASES)
+    spaced = [(track[phase::stride], SPACED_WEIGHT / len(phases)) for phase in phases]
+    return [*spaced, (bins[np.argsort(draw)[:TRACK_BINS]], DENSE_WEIGHT)]
+
+
+class Likelihood:
+    """The negative log-likelihood of some bins, and its gradient by `Kernel.theta`."""
+
+    def __init__(self, bins: Array, level: float, guess: Kernel) -> None:
+        self.bins, self.y = bins, (bins[:, VALUE] - level) / guess.unit
+        dx, dy, dz = (np.subtract.outer(a, a).ravel() for a in guess.turned(bins[:, PLACE]).T)
+        elapsed = np.subtract.outer(bins[:, TIME], bins[:, TIME])
+        blown = elapsed.ravel() * np.hypot(*guess.wind)
+        # Any component's squared distances are a mix of these five.
+        self.terms, self.lag = (
+            np.stack([dx**2, dy**2, dz**2, dx * blown, blown**2]),
+            np.abs(elapsed),
+        )
+        self.same = same_source(bins, bins) * several_sources(bins)
+
+    def __call__(self, kernel: Kernel) -> tuple[float, Array]:
+        lag, parts = self.lag, []
+        for fine, component in enumerate(kernel.components):
+            inverse, carry = np.exp(-2 * component[SCALES]), component[CARRY]
+            mix = np.append(inverse[:3], inverse[0] * np.array([-2 * carry, carry**2]))
+            squared = (mix @ self.terms).reshape(lag.shape)
+            ageing = np.minimum(lag * inverse[3] ** 0.5, 30)
+            # For either shape, ∂covariance/∂squared is -covariance / divisor / 2.
+            divisor = np.sqrt(squared.clip(1e-18, 900)) if fine else 1 + squared / 2
+            covariance = np.exp(component[VARIANCE] - ageing - fine * divisor)
+            parts.append((covariance if fine else covariance / divisor, divisor, ageing, mix))
+        slow_lag = np.minimum(ROOT3 * lag / np.exp(kernel.theta[SLOW_TIME]), 40)
+        slow_decay = np.exp(-slow_lag)
+        slow = (1 + slow_lag) * slow_decay
+        amplitude = kernel.variance(BACKGROUND) + kernel.variance(DRIFT) * self.same
+        total = parts[0][0] + parts[1][0] + amplitude * slow + LEVEL_VARIANCE
+        total[np.diag_indices(len(lag))] += kernel.noise(self.bins)
+        factor, failed = lapack.dpotrf(total, lower=True)
+        if failed:
+            return 1e9, 0 * kernel.theta
+        precision = lapack.dpotri(factor, lower=True)[0]
+        precision += np.tril(precision, -1).T
+        alpha = precision @ self.y
+        pull = (precision.T - np.outer(alpha, alpha)) / 2  # ∂loss/∂total
+        gradient = []
+        for component, (covariance, divisor, ageing, mix) in zip(
+            kernel.components, parts, strict=True
+        ):
+            weighted = pull * covariance
+            sums = self.terms @ (weighted / divisor).ravel()
+            spatial = mix * sums
+            gradient += [weighted.sum(), spatial[[0, 3, 4]].sum(), spatial[1], spatial[2]]
+            gradient += [np.vdot(weighted, ageing)]
+            gradient += [mix[0] * (sums[3] - component[CARRY] * sums[4])]
+        gradient += [
+            kernel.variance(BACKGROUND) * np.vdot(pull, slow),
+            kernel.variance(DRIFT) * np.vdot(pull, slow * self.same),
+            np.vdot(pull, amplitude * slow_lag**2 * slow_decay),
+            kernel.variance(JITTER) * pull.trace(),
+            kernel.variance(NOISE) * (pull.diagonal() / self.bins[:, COUNT]).sum(),
+        ]
+        return self.y @ alpha / 2 + np.log(factor.diagonal()).sum(), np.array(gradient)
+
+
+def fit(bins: Array, previous: Kernel | None) -> Kernel:
+    guess, level = prior(bins), moments(bins)[0]
+    if not np.ptp(bins[:, VALUE]):
+        return guess
+    likelihoods = [(Likelihood(part, level, guess), weight) for part, weight in _subsets(bins)]
+
+    def kernel(step: Array) -> Kernel:
+        return Kernel(guess.theta + step * FREEDOM, guess.wind, guess.unit)
+
+    def objective(step: Array) -> tuple[float, Array]:
+        # The two horizontal scales are probably alike, apart from the wind's stretch.
+        skew = step[ALONG] - step[ACROSS]
+        loss, slope = step @ step / 2 + skew @ skew, step.copy()
+        slope[ALONG] += 2 * skew
+        slope[ACROSS] -= 2 * skew
+        for likelihood, weight in likelihoods:
+            value, gradient = likelihood(kernel(step))
+            loss, slope = loss + weight * value, slope + weight * gradient * FREEDOM
+        return loss, slope
+
+    starts = [np.zeros(len(FREEDOM))]
+    if previous is not None:
+        theta = previous.theta.copy()
+        theta[VARIANCES] += 2 * np.log(previous.unit / guess.unit)
+        starts = [
+            min(
+                starts[0],
+                ((theta - guess.theta) / FREEDOM).clip(-REACH, REACH),
+                key=lambda step: objective(step)[0],
+            )
+        ]
+    if guess.wind.any():  # a field that stands still, and one that rides the wind, are far optima
+        other = np.zeros(len(FREEDOM))
+        if starts[0][CARRY] * FREEDOM[CARRY] < 0.5:
+            other[CARRIES], other[ALONG], other[ACROSS] = 1 / FREEDOM[CARRIES], -1, 0.5
+        starts.append(other)
+    options, bounds = {"maxfun": 25, "maxiter": 20, "ftol": 3e-4}, [(-REACH, REACH)] * len(FREEDOM)
+    fits = [
+        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        for start in starts
+    ]
+    return kernel(min(fits, key=lambda result: result.fun).x)
