@@ -1,0 +1,1 @@
+"""From sensor messages to readings: stamps, positions, units. Nodes and replay share it."""

@@ -1,0 +1,334 @@
+"""Join sensor messages to positions by time. A node feeds this live, and replay from a bag."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..config import Config, Source, Wind
+from ..errors import StreamphyError
+from ..readings import NO_ROWS
+from . import messages, pointcloud
+from .clock import Clock
+from .messages import Pose
+from .placing import Batch, Placer, standing
+from .site import WGS84, shifted, valid_fixes
+from .tracks import Frames, Poses, Track
+
+READINGS = "readings"
+TF, TF_STATIC = "/tf", "/tf_static"
+PATIENCE_S = 5.0  # how long a reading waits for the pose after it, beyond the usual gap
+MAX_WAITING = 50_000  # readings of one source
+WIND_LASTS_S = 30.0
+Handler = Callable[[float, Any], None]
+
+
+class Waiting(NamedTuple):
+    time: float
+    arrival: float
+    measured: list[tuple[float, float, str]]
+    pose: Pose | None
+    platform: str
+
+
+class Intake:
+    def __init__(self, config: Config, placer: Placer) -> None:
+        self.config, self.placer = config, placer
+        self.rejected, self.warnings = self.placer.rejected, dict[str, str]()
+        self.frames, self.origins = Frames(config.frame_id), dict[str, Pose]()
+        self.handlers: dict[str, list[Handler]] = defaultdict(list)
+        self.latched, self.onboard = {TF_STATIC}, set[str]()
+        for index, source in enumerate(config.sources):
+            if not source.topic:
+                raise StreamphyError(f"source {index} has no `topic`; name one")
+            self.handlers[source.topic].append(partial(self._on_sensor, index))
+        tracked = {
+            t
+            for s in config.sources
+            for t in (s.position, s.attitude, s.origin)
+            if isinstance(t, str)
+        }
+        self.latched |= {s.origin for s in config.sources if isinstance(s.origin, str)}
+        for topic in sorted(topic for topic in tracked if not topic.startswith("tf:")):
+            self.handlers[topic].insert(0, partial(self._on_pose, topic))
+        winds = {s.wind.topic or s.topic: s.wind for s in config.sources if s.wind}
+        for topic, wind in winds.items():
+            self.handlers[topic].insert(0, partial(self._on_wind, topic, wind))
+        if READINGS not in self.handlers:
+            self.handlers[READINGS].append(partial(self._on_cloud, Source()))
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget clocks, poses and waiting readings, as when a bag starts again."""
+        self.clock = Clock(self.rejected, self.warnings)
+        self.frames.links = {k: link for k, link in self.frames.links.items() if link[1].static}
+        self.tracks: dict[str, Track] = defaultdict(Track)
+        self.winds: dict[str, Track] = defaultdict(lambda: Track(near_s=WIND_LASTS_S))
+        self._waiting: list[deque[Waiting]] = [deque() for _ in self.config.sources]
+        self._clouds: deque[tuple[str, float, list[Batch]]] = deque()
+        self._arrival = 0.0
+
+    @property
+    def needs_tf(self) -> bool:
+        wanted = any(str(source.position).startswith("tf:") for source in self.config.sources)
+        return wanted or "frame" in self.warnings
+
+    def feed(self, topic: str, message: Any, arrival: float) -> None:
+        """Take one message. One that cannot be used is counted, and never raises."""
+        self._arrival = arrival
+        self.clock.tick(arrival)
+        try:
+            if topic in (TF, TF_STATIC):
+                return self._on_transforms(message, topic == TF_STATIC)
+            if topic in self.latched:  # its stamp may be long past
+                return self._on_pose(topic, 0.0, message)
+            for time, admitted in self.clock.admit(topic, self._stamp(topic, message), message):
+                for handler in self.handlers[topic]:
+                    handler(time, admitted)
+        except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
+            self.refuse(topic, error)
+
+    def refuse(self, topic: str, error: object, count: int = 1) -> None:
+        self.rejected["bad_message"] += count
+        self.warnings[topic] = f"{topic}: {error}"
+
+    def _stamp(self, topic: str, message: Any) -> float:
+        for source in self.config.sources:
+            if source.columns.time and source.topic == topic:
+                return messages.seconds(messages.get(message, source.columns.time))
+        return messages.stamp(message)
+
+    def _on_transforms(self, message: Any, static: bool) -> None:
+        for link in message.transforms:
+            stamped = (
+                [(0.0, link)]
+                if static
+                else self.clock.admit(f"tf:{link.child_frame_id}", messages.stamp(link), link)
+            )
+            for time, admitted in stamped:
+                if pose := messages.pose(admitted):
+                    self.frames.add(
+                        admitted.header.frame_id, admitted.child_frame_id, time, pose, static
+                    )
+
+    def _on_pose(self, topic: str, time: float, message: Any) -> None:
+        pose = messages.pose(message)
+        if pose is None:
+            raise StreamphyError(
+                "it holds no position; use NavSatFix, Odometry, PoseStamped or PX4's"
+            )
+        lon, lat, _ = pose.place
+        usable = (
+            valid_fixes(lon, lat)
+            if pose.datum
+            else math.isfinite(lon + lat) or math.isfinite(pose.turn[3])
+        )
+        if not usable:
+            self.rejected["no_fix"] += 1
+        elif topic in self.latched:
+            self.origins[topic] = pose
+        else:
+            self.tracks[topic].add(time, pose)
+
+    def _on_wind(self, topic: str, wind: Wind, time: float, message: Any) -> None:
+        onboard = bool(wind.onboard)
+        if wind.speed and wind.direction:
+            bearing = (messages.number(message, path) for path in (wind.speed, wind.direction))
+            x, y = messages.from_bearing(next(bearing), next(bearing), onboard)
+        elif wind.x and wind.y:
+            x, y = messages.number(message, wind.x), messages.number(message, wind.y)
+        else:
+            x, y, usual = messages.wind(message)
+            onboard = usual if wind.onboard is None else onboard
+        if onboard:
+            self.onboard.add(topic)
+        if math.isfinite(x + y):
+            self.winds[topic].add(time, Pose((float(x), float(y), 0.0)))
+
+    def _on_sensor(self, index: int, time: float, message: Any) -> None:
+        source, waiting = self.config.sources[index], self._waiting[index]
+        if hasattr(message, "point_step"):
+            self._on_cloud(source, time, message)
+            return
+        measured = [
+            messages.measurement(message, path or messages.usual_field(message))
+            for path in source.fields
+        ]
+        pose = (
+            None
+            if source.position or source.mooring or source.fixed
+            else _own_pose(source, message)
+        )
+        platform = (
+            str(messages.get(message, source.columns.platform)) if source.columns.platform else ""
+        )
+        if len(waiting) >= MAX_WAITING:
+            waiting.popleft()
+            self.rejected["no_position"] += 1
+        waiting.append(Waiting(time - source.delay_s, self._arrival, measured, pose, platform))
+
+    def _on_cloud(self, source: Source, time: float, cloud: Any) -> None:
+        columns, variables = pointcloud.decode(cloud), self.placer.variables
+        if source.field:
+            wanted = [(source, field) for field in source.fields if field in columns]
+        else:
+            names = [(v.name, v.name) for v in variables if v.name in columns] or [
+                ("value", source.variable or variables[0].name)
+            ]
+            wanted = [
+                (source.model_copy(update={"variable": v}), f) for f, v in names if f in columns
+            ]
+        if not wanted or "x" not in columns or "y" not in columns:
+            raise StreamphyError(f"a cloud needs fields x, y and value, not {', '.join(columns)}")
+        zero = np.zeros(len(columns["x"]))
+        places = np.column_stack([columns["x"], columns["y"], columns.get("z", zero)])
+        poses = Poses(places, np.tile([0.0, 0, 0, 1], (len(zero), 1)))
+        platforms = np.char.mod("%.10g", columns["platform"]) if "platform" in columns else None
+        times, sigma = (
+            time - source.delay_s + columns.get("time_offset", zero),
+            columns.get("sigma", 0.0),
+        )
+        batches = [
+            Batch(s, field, times, columns[field], poses, sigma, "", platforms)
+            for s, field in wanted
+        ]
+        frame = cloud.header.frame_id.lstrip("/") or self.frames.root
+        if self.frames.chain(frame) is None:
+            self.warnings["frame"] = (
+                f"a cloud is in frame '{frame}'; publish its TF to '{self.frames.root}', or set `frame_id`"
+            )
+        self._clouds.append((frame, self._arrival, batches))
+
+    def drain(self, arrival: float = math.inf) -> Array:
+        """The rows that have a position by now. With no time given, nothing more will come."""
+        batches, clouds, self._clouds = list[Batch](), self._clouds, deque()
+        for frame, came, parts in clouds:
+            if frame == self.frames.root:
+                batches += parts
+            elif (
+                self.frames.until(frame) < parts[0].times.max(initial=-np.inf)
+                and arrival < came + PATIENCE_S
+            ):
+                self._clouds.append((frame, came, parts))
+            else:
+                link = self.frames.at(frame, parts[0].times)
+                batches += [
+                    replace(part, poses=link.moved(link.turned(part.poses.places)))
+                    for part in parts
+                ]
+        for source, waiting in zip(self.config.sources, self._waiting, strict=True):
+            if waiting:
+                batches += self._joined(source, waiting, arrival)
+        rows = [NO_ROWS]
+        for batch in batches:
+            try:
+                rows.append(self.placer.rows(batch))
+            except StreamphyError as error:
+                self.refuse(batch.source.topic or READINGS, error, len(batch.times))
+        return np.concatenate(rows)
+
+    def _joined(self, source: Source, waiting: deque[Waiting], arrival: float) -> list[Batch]:
+        topics = [topic for topic in (source.position, source.attitude) if topic]
+        ends = [
+            self.frames.until(t[3:]) if t.startswith("tf:") else self.tracks[t].until
+            for t in topics
+        ]
+        if isinstance(source.origin, str) and source.origin not in self.origins:
+            ends.append(-math.inf)
+        until, ready = min(ends, default=math.inf), list[Waiting]()
+        patience = PATIENCE_S + max((self.tracks[topic].max_gap for topic in topics), default=0)
+        while waiting and (waiting[0].time <= until or waiting[0].arrival + patience < arrival):
+            ready.append(waiting.popleft())
+        if not ready:
+            return []
+        times = np.array([item.time for item in ready])
+        if ready[0].pose:
+            own = [item.pose or ready[0].pose for item in ready]
+            poses = Poses(
+                np.array([p.place for p in own], float),
+                np.array([p.turn for p in own]),
+                own[0].datum,
+            )
+            poses = self._completed(source, poses.moved(np.array([p.shift for p in own])), times)
+        else:
+            poses = self._poses(source, times)
+        platforms = np.array([item.platform for item in ready]) if source.columns.platform else None
+        wind, batches = self._wind(source, times, poses) if source.wind else None, []
+        for index, field in enumerate(source.fields):
+            values, sigma, units = map(
+                np.array, zip(*(item.measured[index] for item in ready), strict=True)
+            )
+            for unit in np.unique(units):
+                k = units == unit
+                part = Poses(poses.places[k], poses.turns[k], poses.datum)
+                others = (None if extra is None else extra[k] for extra in (platforms, wind))
+                batches.append(
+                    Batch(source, field, times[k], values[k], part, sigma[k], str(unit), *others)
+                )
+        return batches
+
+    def _lookup(self, topic: str, times: Array) -> Poses:
+        return (
+            self.frames.at(topic[3:], times)
+            if topic.startswith("tf:")
+            else self.tracks[topic].at(times)
+        )
+
+    def _poses(self, source: Source, times: Array) -> Poses:
+        poses = standing(source, len(times)) or self._lookup(source.position or "", times)
+        return self._completed(source, poses, times)
+
+    def _completed(self, source: Source, poses: Poses, times: Array) -> Poses:
+        """Add the attitude from its own topic, and put a local position on the Earth."""
+        if source.attitude:
+            poses = replace(poses, turns=self._lookup(source.attitude, times).turns)
+        if source.origin is None or poses.datum:
+            return poses
+        if isinstance(source.origin, str):
+            origin = self.origins.get(source.origin, Pose((math.nan,) * 3, datum="ellipsoid"))
+        else:
+            origin = Pose(
+                (source.origin[1], source.origin[0], [*source.origin, 0.0][2]), datum="sea_level"
+            )
+        return Poses(
+            shifted(np.tile(origin.place, (len(times), 1)), poses.places), poses.turns, origin.datum
+        )
+
+    def _wind(self, source: Source, times: Array, poses: Poses) -> Array:
+        topic = (source.wind and source.wind.topic) or source.topic
+        wind = self.winds[topic].at(times).places
+        if topic in self.onboard:  # the true wind is the apparent one plus the vehicle's velocity
+            before = self._poses(source, times - 0.5).places
+            moved = poses.places - before
+            if poses.datum:
+                azimuth, _, distance = WGS84.inv(
+                    *(p.tolist() for p in (*before.T[:2], *poses.places.T[:2]))
+                )
+                angle = np.radians(azimuth)
+                moved = np.column_stack([np.sin(angle), np.cos(angle), 0 * angle]) * np.c_[distance]
+            wind = poses.turned(wind) + moved / 0.5
+        return wind[:, :2]
+
+
+def _own_pose(source: Source, message: Any) -> Pose:
+    """The position in a sensor's own message."""
+    names = source.columns
+    east, north = names.lon or names.x, names.lat or names.y
+    if east and north:
+        up = (
+            -messages.number(message, names.depth)
+            if names.depth
+            else messages.number(message, names.z)
+            if names.z
+            else 0.0
+        )
+        place = (messages.number(message, east), messages.number(message, north), up)
+        return Pose(place, datum="sea_level" if names.lat else "")
+    if (pose := messages.pose(message)) is None:
+        raise StreamphyError("it holds no position; give the source a `position` or a `mooring`")
+    return pose

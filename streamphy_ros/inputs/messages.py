@@ -1,0 +1,203 @@
+"""Read stamps, values, poses and wind from messages, by their fields rather than their types.
+
+That serves rclpy's messages and a bag's alike, and versions and forks of PX4 and MAVROS.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import StreamphyError
+
+Vector = tuple[float, ...]
+NO_TURN = (math.nan,) * 4
+# The value of a message when no field is named, and the units that ROS defines for it.
+USUAL_FIELDS = {
+    "temperature": "degC", "fluid_pressure": "Pa", "range": "m", "relative_humidity": "1",
+    "illuminance": "lx", "raw": "", "data": "", "value": "",
+}  # fmt: skip
+GAS_UNITS = {1: "V", 2: "A", 3: "ppm", 4: "ppb", 5: "ohm", 100: "degC"}  # olfaction_msgs
+
+
+class Pose(NamedTuple):
+    place: Vector  # lon, lat, height if `datum` is set, else east, north, up; NaN with no fix
+    turn: Vector = NO_TURN  # x, y, z, w, from forward-left-up to east-north-up
+    datum: str = ""
+    shift: Vector = (0.0, 0.0, 0.0)  # metres from a geodetic place
+    resets: float = 0.0  # poses on either side of a reset are not interpolated
+
+
+@functools.lru_cache(4096)
+def _steps(path: str) -> list[str | int]:
+    return [int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", path)]
+
+
+def get(message: Any, path: str) -> Any:
+    """A field such as `pose.position.z` or `data[2]`."""
+    value = message
+    try:
+        for step in _steps(path):
+            value = value[step] if isinstance(step, int) else getattr(value, step)
+    except (AttributeError, LookupError, TypeError):
+        raise _no_field(message, path) from None
+    return value
+
+
+def number(message: Any, path: str) -> float:
+    value = get(message, path)
+    if not isinstance(value, float | Real):
+        raise _no_field(message, path)
+    return float(value)
+
+
+def _no_field(message: Any, path: str) -> StreamphyError:
+    known = ", ".join(list(numeric_fields(message))[:20])
+    return StreamphyError(f"the message has no number at '{path}'; set `field` to one of: {known}")
+
+
+def numeric_fields(message: Any, prefix: str = "") -> Iterator[str]:
+    """Paths of the numbers that could be mapped."""
+    names = getattr(message, "_fields_and_field_types", None) or getattr(message, "__dict__", {})
+    for name in names:
+        value, path = getattr(message, name), prefix + name
+        if name == "header" or name.isupper() or name.startswith("_") or "covariance" in name:
+            continue
+        if isinstance(value, Real):
+            yield path
+        elif hasattr(value, "__len__"):
+            if not isinstance(value, str) and 0 < len(value) <= 8 and isinstance(value[0], Real):
+                yield from (f"{path}[{index}]" for index in range(len(value)))
+        else:
+            yield from numeric_fields(value, f"{path}.")
+
+
+def usual_field(message: Any) -> str:
+    for name in USUAL_FIELDS:
+        if isinstance(getattr(message, name, None), float | Real):
+            return name
+    raise _no_field(message, "")
+
+
+def measurement(message: Any, path: str) -> tuple[float, float, str]:
+    """A value, its stated noise (0 if unknown), and its units if the message type defines them."""
+    value, standard = number(message, path), hasattr(message, "variance")
+    if path == "range" and not getattr(message, "min_range", value) <= value <= (
+        getattr(message, "max_range", 0) or value
+    ):
+        value = math.nan
+    if path == "raw":
+        return value, 0.0, GAS_UNITS.get(getattr(message, "raw_units", 0), "")
+    variance = message.variance if standard and path in USUAL_FIELDS else 0.0
+    units = USUAL_FIELDS.get(path, "") if standard or path == "range" else ""
+    return value, math.sqrt(variance) if variance > 0 else 0.0, units
+
+
+def seconds(stamp: Any) -> float:
+    """A ROS time, or a number in seconds, or in milli-, micro- or nanoseconds since 1970."""
+    if hasattr(stamp, "sec"):
+        return stamp.sec + stamp.nanosec / 1e9
+    value = float(stamp)
+    return next((value / scale for scale in (1, 1e3, 1e6, 1e9) if value < 1e11 * scale), value)
+
+
+def stamp(message: Any) -> float:
+    """Seconds, or 0 where the message has no stamp."""
+    if hasattr(message, "header") and hasattr(message.header, "stamp"):
+        return seconds(message.header.stamp)
+    micro = getattr(message, "timestamp_sample", 0) or getattr(message, "timestamp", 0)  # PX4
+    return micro / 1e6 if isinstance(micro, int) else seconds(micro)
+
+
+def _xyz(vector: Any) -> Vector:
+    return vector.x, vector.y, vector.z
+
+
+def _turn(q: Any) -> Vector:
+    return (q.x, q.y, q.z, q.w) if q.x or q.y or q.z or q.w else NO_TURN
+
+
+def _px4_turn(q: Any) -> Vector:
+    """PX4 turns forward-right-down to north-east-down, and puts w first."""
+    w, x, y, z = (float(part) / math.sqrt(2) for part in q)
+    return x + y, x - y, w - z, w + z
+
+
+def pose(message: Any) -> Pose | None:
+    """The position or attitude in a message, or None if it has neither."""
+    m, lost = message, (math.nan,) * 3
+    for wrapper in ("pose", "pose", "transform"):
+        m = getattr(m, wrapper, m)
+    inner: Any = getattr(m, "position", None)
+    if hasattr(m, "orientation"):
+        turn = _turn(m.orientation)
+        if hasattr(inner, "latitude"):
+            return Pose(
+                (m.position.longitude, m.position.latitude, m.position.altitude), turn, "ellipsoid"
+            )
+        return Pose(_xyz(inner) if hasattr(inner, "x") else lost, turn)
+    if hasattr(m, "translation"):
+        return Pose(_xyz(m.translation), _turn(m.rotation))
+    m = inner if hasattr(inner, "latitude") else m
+    if hasattr(m, "latitude") and hasattr(m, "longitude"):
+        fixed = getattr(getattr(m, "status", None), "status", 0) >= 0
+        place = (m.longitude, m.latitude, getattr(m, "altitude", math.nan))
+        return Pose(place if fixed else lost, datum="ellipsoid")
+    if hasattr(m, "latitude_deg") or (hasattr(m, "lat") and hasattr(m, "lon")):
+        return _px4_global(m)
+    if hasattr(m, "xy_valid"):
+        enu = (m.y, m.x, -m.z if m.z_valid else math.nan) if m.xy_valid else lost
+        turn = _px4_turn((math.cos(m.heading / 2), 0, 0, math.sin(m.heading / 2)))
+        resets = getattr(m, "xy_reset_counter", 0) + 256 * getattr(m, "z_reset_counter", 0)
+        if getattr(m, "xy_global", False) and m.xy_valid:
+            shift = (*enu[:2], 0.0)
+            return Pose(
+                (m.ref_lon, m.ref_lat, m.ref_alt + enu[2]), turn, "sea_level", shift, resets
+            )
+        return Pose(enu, turn, resets=resets)
+    if hasattr(m, "pose_frame"):
+        if m.pose_frame != 1:
+            raise StreamphyError("the odometry is not north-east-down; use vehicle_local_position")
+        north, east, down = map(float, m.position)
+        return Pose((east, north, -down), _px4_turn(m.q), resets=getattr(m, "reset_counter", 0))
+    if hasattr(m, "q"):
+        return Pose(lost, _px4_turn(m.q))
+    return Pose(_xyz(m.point)) if hasattr(m, "point") else None
+
+
+def _px4_global(m: Any) -> Pose:
+    if hasattr(m, "latitude_deg"):
+        place = (m.longitude_deg, m.latitude_deg, m.altitude_msl_m)
+    elif isinstance(m.lat, int | np.integer):
+        place = (m.lon / 1e7, m.lat / 1e7, getattr(m, "alt", math.nan) / 1e3)
+    else:
+        place = (m.lon, m.lat, getattr(m, "alt", getattr(m, "hgt", math.nan)))
+    fixed = getattr(m, "fix_type", 3) >= 2 and getattr(m, "lat_lon_valid", True)
+    return Pose(place if fixed else (math.nan,) * 3, datum="sea_level")
+
+
+def from_bearing(speed: Any, degrees: Any, onboard: bool = False) -> tuple[Any, Any]:
+    """The velocity of a wind that comes from a bearing, clockwise from north or from the nose."""
+    angle = np.radians(np.where(speed == 0, 0, degrees))
+    right, ahead = -speed * np.sin(angle), -speed * np.cos(angle)
+    return (ahead, -right) if onboard else (right, ahead)
+
+
+def wind(message: Any) -> tuple[float, float, bool]:
+    """The velocity in a known type of wind message, and whether it is in the vehicle's axes."""
+    if hasattr(message, "windspeed_east"):
+        return message.windspeed_east, message.windspeed_north, False
+    if hasattr(message, "wind_direction"):  # olfaction_msgs: upwind, in radians from the sensor's x
+        speed, angle = -message.wind_speed, message.wind_direction
+        return speed * math.cos(angle), speed * math.sin(angle), True
+    for wrapper in ("twist", "twist", "linear", "vector"):
+        message = getattr(message, wrapper, message)
+    if not hasattr(message, "y"):
+        raise StreamphyError(
+            "not a known wind message; name `speed` and `direction`, or `x` and `y`"
+        )
+    return message.x, message.y, False

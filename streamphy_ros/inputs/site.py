@@ -1,0 +1,72 @@
+"""Coordinates: the Earth, the map frame (east, north, up), and the estimator's own domain.
+
+Heights are above sea level, less the origin's. With a geographic model, the map frame's x and y
+are longitude and latitude themselves.
+"""
+
+import numpy as np
+import pyproj
+
+from ..arrays import Array
+from ..config import Config
+
+WGS84 = pyproj.Geod(ellps="WGS84")
+
+
+def valid_fixes(lon: Array | float, lat: Array | float) -> Array:
+    """Receivers report (0, 0) before their first fix."""
+    return (np.abs(lat) <= 90) & (np.abs(lon) <= 360) & ((lat != 0) | (lon != 0))
+
+
+def shifted(places: Array, enu: Array) -> Array:
+    """Move geodetic places (N, 3), longitude first, by metres east, north and up."""
+    azimuth, distance = np.degrees(np.arctan2(enu[:, 0], enu[:, 1])), np.hypot(enu[:, 0], enu[:, 1])
+    lon, lat, _ = WGS84.fwd(*(part.tolist() for part in (*places.T[:2], azimuth, distance)))
+    return np.column_stack([lon, lat, places[:, 2] + enu[:, 2]])
+
+
+class Site:
+    def __init__(self, config: Config, geographic: bool = False) -> None:
+        self.geographic, self.placement = geographic, config.placement
+        self.origin: tuple[float, float, float] | None = None  # lat, lon, height
+        self.projection: pyproj.Proj | None = None
+        angle = np.radians(self.placement.rotation_deg)
+        self.rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        if config.origin:
+            self.anchor(*[*config.origin, 0.0][:3])
+
+    def anchor(self, lat: float, lon: float, height: float) -> None:
+        self.origin = (lat, lon, height)
+        if not self.geographic:
+            self.projection = pyproj.Proj(proj="aeqd", lat_0=lat, lon_0=lon, ellps="WGS84")
+
+    @property
+    def on_earth(self) -> bool:
+        return self.geographic or self.origin is not None
+
+    def from_earth(self, places: Array) -> Array:
+        """Geodetic (N, 3), longitude first, to the map frame. The first place anchors the frame."""
+        if self.geographic or not len(places):
+            return places
+        if self.origin is None:
+            lon, lat, height = places[0].tolist()
+            self.anchor(round(lat, 4), round(lon, 4), float(np.nan_to_num(height).round()))
+        assert self.projection is not None and self.origin is not None
+        x, y = self.projection(places[:, 0].tolist(), places[:, 1].tolist())
+        return np.column_stack([x, y, places[:, 2] - self.origin[2]])
+
+    def to_earth(self, places: Array) -> Array:
+        if self.projection is None or self.origin is None:
+            return places
+        lon, lat = self.projection(places[:, 0].tolist(), places[:, 1].tolist(), inverse=True)
+        return np.column_stack([lon, lat, places[:, 2:] + self.origin[2]])
+
+    def to_domain(self, places: Array) -> Array:
+        flat = (places[:, :2] - self.placement.offset) @ self.rotation
+        return np.column_stack([flat, places[:, 2:]]) / self.placement.scale
+
+    def to_map(self, places: Array) -> Array:
+        places = places * self.placement.scale
+        return np.column_stack(
+            [places[:, :2] @ self.rotation.T + self.placement.offset, places[:, 2:]]
+        )
