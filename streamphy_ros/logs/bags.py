@@ -1,0 +1,188 @@
+"""Readings from a bag, through the same intake as a live node's."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..arrays import Array
+from ..config import Source
+from ..errors import StreamphyError
+from ..inputs import messages, pointcloud
+from ..inputs.intake import READINGS, TF, TF_STATIC, Intake
+from .storage import Storage
+
+DRAIN_EVERY = 2000  # messages
+LARGE_TYPES = (
+    "Image",
+    "LaserScan",
+    "OccupancyGrid",
+    "MarkerArray",
+    "TFMessage",
+    "Log",
+    "ParameterEvent",
+)
+HEIGHT = re.compile(r"(^|\.)(z|alt|altitude|altitude_msl_m|hgt|height|depth)$")
+
+
+class BagLog:
+    def __init__(self, path: Path, definitions: Sequence[Path], stack: ExitStack) -> None:
+        self.path, self.storage, self.notes = path, Storage(path, definitions, stack), list[str]()
+        self.kinds = {c.topic: c.msgtype for c in self.storage.connections}
+        self.sample = functools.cache(self._sample)
+
+    def _sample(self, topic: str) -> Any:
+        """A topic's first message, or None if it cannot be decoded."""
+        try:
+            connection, _, data = next(self.storage.messages([topic]))
+            return self.storage.decode(connection, data)
+        except Exception:
+            return None
+
+    def _readable(self) -> list[str]:
+        return [
+            t
+            for t, kind in self.kinds.items()
+            if not kind.endswith(LARGE_TYPES) and self.sample(t) is not None
+        ]
+
+    def mappable(self) -> list[str]:
+        names = []
+        for topic in self._readable():
+            message = self.sample(topic)
+            fields = (
+                [f.name for f in message.fields]
+                if hasattr(message, "point_step")
+                else messages.numeric_fields(message)
+            )
+            names += [f"{topic}.{field}" for field in fields]
+        return names
+
+    def topic(self, name: str) -> str:
+        """The bag's topic of that name, with or without its namespace or a PX4 version suffix."""
+        pattern = ("" if name.startswith("/") else "(.*/)?") + re.escape(name) + r"(_v\d+)?"
+        matches = (
+            [name] if name in self.kinds else [t for t in self.kinds if re.fullmatch(pattern, t)]
+        )
+        if len(matches) != 1:
+            raise StreamphyError(
+                f"{self.path} has no single topic '{name}'; choose from: {', '.join(matches or self.kinds)}"
+            )
+        if self.sample(matches[0]) is None:
+            raise StreamphyError(
+                f"cannot decode {matches[0]}, of type {self.kinds[matches[0]]}; give its .msg files with "
+                "--msg, from the version that the sender ran (px4_msgs must match the firmware)"
+            )
+        return matches[0]
+
+    def _pose(self, topic: str) -> messages.Pose | None:
+        """The first pose of a topic that says where the vehicle is, not just how it is turned."""
+        try:
+            pose = messages.pose(self.sample(topic))
+        except (StreamphyError, AttributeError, TypeError):
+            return None
+        return (
+            pose
+            if pose and (pose.datum or np.isfinite(pose.place[0]) or "position" in topic)
+            else None
+        )
+
+    def sources(self, values: list[str], position: str | None) -> list[Source]:
+        found = []
+        for value in values:
+            name, _, field = value.partition(".")
+            topic = self.topic(name)
+            message = self.sample(topic)
+            if hasattr(message, "point_step"):
+                found.append(Source(topic=topic, field=field))
+                continue
+            field = field or messages.usual_field(message)
+            parts = [
+                f
+                for f in messages.numeric_fields(message)
+                if re.match(re.escape(field) + r"[.\[]", f)
+            ]
+            if not parts:
+                messages.number(message, field)
+            where = position or (None if self._pose(topic) else self._position())
+            # Two topics of `temperature` are one variable, but two of plain `data` need not be.
+            own = len(values) > 1 and field in ("data", "raw", "value")
+            variable = topic.rpartition("/")[2] if own else None
+            found.append(
+                Source(topic=topic, field=parts or field, position=where, variable=variable)
+            )
+            self.notes.append(
+                f"{self.path.name}: {field} from {topic}, position from {where or topic}"
+            )
+        return found
+
+    def completed(self, source: Source) -> Source:
+        """A configured source with its field spelled out, which then names the variable."""
+        message = self.sample(self.topic(source.topic))
+        if source.field or hasattr(message, "point_step"):
+            return source
+        return source.model_copy(update={"field": messages.usual_field(message)})
+
+    def _position(self) -> str:
+        poses = {topic: pose for topic in self._readable() if (pose := self._pose(topic))}
+        choices = [topic for topic, pose in poses.items() if pose.datum] or list(poses)
+        if len(choices) == 1:
+            return choices[0]
+        if choices:
+            raise StreamphyError(
+                f"{self.path} has several positions; give --position one of: {', '.join(poses)}"
+            )
+        raise StreamphyError(
+            f"{self.path} has no position topic; give --position tf:FRAME, or a `mooring` in --config"
+        )
+
+    def maps_height(self, source: Source) -> bool:
+        return any(HEIGHT.search(field) for field in source.fields)
+
+    def rows(self, intake: Intake) -> Iterator[Array]:
+        sensors = [source.topic for source in intake.config.sources]
+        routes = {
+            self.topic(name): name
+            for name in intake.handlers
+            if name != READINGS or name in sensors
+        }
+        clouds = any(self.kinds[topic].endswith("PointCloud2") for topic in routes)
+        if intake.needs_tf or clouds:
+            routes |= {topic: topic for topic in (TF, TF_STATIC) if topic in self.kinds}
+        total = sum(c.msgcount for c in self.storage.connections if c.topic in routes)
+        stream = tqdm(
+            self.storage.messages(routes),
+            self.path.name,
+            total,
+            unit=" messages",
+            disable=None,
+            leave=False,
+        )
+        for count, (connection, stamp, data) in enumerate(stream, 1):
+            try:
+                message = self.storage.decode(connection, data)
+            except Exception as error:
+                intake.refuse(connection.topic, error)
+                continue
+            intake.feed(routes[connection.topic], message, stamp / 1e9)
+            if count % DRAIN_EVERY == 0:
+                yield intake.drain(stamp / 1e9)
+        yield intake.drain()
+
+    def clouds(self, name: str, most: int) -> Iterator[tuple[float, dict[str, Array]]]:
+        """At most that many evenly spaced clouds of a topic, with their stamps."""
+        topic = self.topic(name)
+        if not self.kinds[topic].endswith("PointCloud2"):
+            raise StreamphyError(
+                f"{topic} is not a PointCloud2; give truth as a cloud with x, y and value"
+            )
+        stride = 1 + sum(c.msgcount for c in self.storage.connections if c.topic == topic) // most
+        for count, (connection, stamp, data) in enumerate(self.storage.messages([topic])):
+            if count % stride == 0:
+                cloud = self.storage.decode(connection, data)
+                yield messages.stamp(cloud) or stamp / 1e9, pointcloud.decode(cloud)

@@ -1,0 +1,184 @@
+"""Read any mix of logs as one mission's readings."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ..arrays import Array
+from ..config import Config, Source
+from ..errors import StreamphyError
+from ..inputs.intake import Intake
+from ..inputs.placing import Placer
+from ..model.folder import Model
+from ..readings import CHANNEL, LARGEST, NO_ROWS, PLACE, TIME, VALUE, Z, ordered
+from .bags import BagLog
+from .storage import SUFFIXES, files
+from .tables import TableLog
+
+MAX_READINGS = 20_000_000
+Log = BagLog | TableLog
+
+
+@dataclass
+class Recording:
+    """Sorted rows, in the estimator's domain, and what is known about where they came from."""
+
+    rows: Array
+    placer: Placer
+    notes: list[str] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)
+    hashes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rejected(self) -> Counter[str]:
+        return self.placer.rejected
+
+
+def digest(paths: Sequence[Path]) -> str:
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                total.update(block)
+    return total.hexdigest()
+
+
+def open_log(path: Path, config: Config, definitions: Sequence[Path], stack: ExitStack) -> Log:
+    path = path.parent if path.name == "metadata.yaml" else path
+    if path.is_dir() or path.suffix in SUFFIXES:
+        return BagLog(path, definitions, stack)
+    return TableLog(path, config)
+
+
+def _sources(
+    log: Log, config: Config, values: list[str], position: str | None, model: Model | None
+) -> list[Source]:
+    """The configured sources, or those that `values` pick or describe."""
+    own = [source for source in config.sources if bool(source.topic) == isinstance(log, BagLog)]
+    if isinstance(log, BagLog):
+        own = list(map(log.completed, own))
+    if own and not values:
+        return own
+    if not values and model and isinstance(log, TableLog):
+        values = [v.name for v in model.manifest.variables if v.name in log.mappable()]
+    if not values:
+        raise StreamphyError(
+            f"say what to map from {log.path} with --value; it has: {', '.join(log.mappable())}"
+        )
+    if not own:
+        return log.sources(values, position)
+    chosen = []
+    for value in values:
+        named = [s for s in own if value in (s.topic, s.variable, s.field, f"{s.topic}.{s.field}")]
+        template = own[0] if len(own) == 1 and not own[0].topic else None
+        if not named and template:  # a mooring or column names hold for any column of the table
+            named = [
+                template.model_copy(
+                    update={"field": value, "variable": None}
+                    | ({"units": None, "sigma": None} if template.field else {})
+                )
+            ]
+        chosen += named or log.sources([value], position)
+    return chosen
+
+
+def read(
+    logs: Sequence[Log],
+    config: Config,
+    model: Model | None,
+    values: list[str],
+    position: str | None,
+    crop: Callable[[Array], Array] = np.asarray,
+) -> Recording:
+    sources = [_sources(log, config, values, position, model) for log in logs]
+    everything = [source for own in sources for source in own]
+    fixed_dims = bool(model or config.dims or config.bounds or config.shape)
+    shared = Placer(
+        config.model_copy(update={"sources": everything, "dims": config.dims if fixed_dims else 3}),
+        model,
+    )
+    parts, count, notes = [NO_ROWS], 0, []
+    for log, own in zip(logs, sources, strict=True):
+        shared.config = config.model_copy(update={"sources": own})
+        intake = Intake(shared.config, shared) if isinstance(log, BagLog) else None
+        for rows in log.rows(intake or shared):  # type: ignore[arg-type]
+            parts.append(rows)
+            if (count := count + len(rows)) > MAX_READINGS:
+                raise StreamphyError(
+                    f"the logs hold over {MAX_READINGS:,} readings; replay them in parts"
+                )
+        notes += [*log.notes, *(intake.warnings.values() if intake else [])]
+    shared.config = config.model_copy(update={"sources": everything})
+    rows = _clean(np.concatenate(parts), shared.rejected)
+    if not len(rows):
+        causes = [*(f"{n} with {reason}" for reason, n in (+shared.rejected).items()), *notes]
+        raise StreamphyError(
+            f"found no usable reading ({'; '.join(causes)}); check the value and the position"
+        )
+    rows = crop(rows)
+    if not fixed_dims:
+        height = any(
+            log.maps_height(s)
+            for log, own in zip(logs, sources, strict=True)
+            for s in own
+            if isinstance(log, BagLog)
+        )
+        shared.dims = 3 if not height and varies_with_height(rows) else 2
+        rows[:, Z] = rows[:, Z] if shared.dims == 3 else 0
+    notes.append(f"The map is {shared.dims}-D.")
+    damage = [line for log in logs if isinstance(log, BagLog) for line in log.storage.damage]
+    hashes = {
+        f"{index + 1}: {log.path.name}": digest(files(log.path)) for index, log in enumerate(logs)
+    }
+    return Recording(rows, shared, notes, damage, hashes)
+
+
+def _clean(rows: Array, rejected: Counter[str]) -> Array:
+    """Sort, and drop what has no time or value, repeats, and a few stamps far from all others."""
+    for reason, column, limit in [("bad_time", TIME, 2.0**53), ("bad_value", VALUE, LARGEST)]:
+        sound = np.abs(rows[:, column]) < limit
+        rejected[reason] += int((~sound).sum())
+        rows = rows[sound]
+    count, rows = len(rows), ordered(rows)
+    rejected["duplicate"] += count - len(rows)
+    if len(rows) >= 20:
+        early, late = rows[[1 + len(rows) // 100, -2 - len(rows) // 100], TIME]
+        margin = max(100 * (late - early), 86400e6)
+        near = (rows[:, TIME] > early - margin) & (rows[:, TIME] < late + margin)
+        rejected["stray_stamp"] += int((~near).sum())
+        rows = rows[near]
+    return rows
+
+
+def varies_with_height(rows: Array) -> bool:
+    """Whether height says something about the value that place and time do not.
+
+    It does if, among readings near each other in place and time, those at like heights are more
+    alike; or if height explains much of the variance outright.
+    """
+    rows = rows[(rows[:, CHANNEL] == rows[0, CHANNEL])]
+    known = rows[np.isfinite(rows[:, Z])]
+    if len(known) < max(20, len(rows) / 2):
+        return False
+    known = known[np.random.default_rng(0).permutation(len(known))[:4000]]
+    z, value = known[:, Z], known[:, VALUE]
+    if np.ptp(np.quantile(z, [0.05, 0.95])) < 0.5:
+        return False
+    flat = known[:, PLACE][:, :2]
+    where = np.column_stack(
+        [flat / (np.ptp(flat, axis=0).max() or 1), known[:, TIME] / (np.ptp(known[:, TIME]) or 1)]
+    )
+    near = cKDTree(where).query(where, max(8, len(known) // 25))[1]
+    dz, dv = (part[near] - part[near].mean(1, keepdims=True) for part in (z, value))
+    # Take out what a tilt across the neighbourhood explains, so that a climb is not mistaken for it.
+    design = where[near] - where[near].mean(1, keepdims=True)
+    inverse = np.linalg.pinv(design)
+    dz, dv = (part - (design @ (inverse @ part[..., None]))[..., 0] for part in (dz, dv))
+    explained = (dz * dv).sum(1) ** 2 / ((dz**2).sum(1) + 1e-12)
+    return bool(explained.sum() > (0.12 + 3 / near.shape[1]) * (dv**2).sum() + 1e-30)

@@ -1,0 +1,259 @@
+"""From a recording to the results folder: `field.nc`, `metrics.json`, `report.html`, predictions."""
+
+import csv
+import json
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from . import __version__, mapping
+from .arrays import Array
+from .errors import StreamphyError
+from .estimator import Estimator
+from .logs.recording import Recording, digest
+from .mission import make_estimator
+from .model.folder import Model
+from .readings import CHANNEL, PLACE, TIME, VALUE, X
+from .reports import exports, netcdf
+from .reports.page import PROTOCOLS, write_report
+from .scoring import protocols
+from .scoring.evaluation import overlap_warning
+from .scoring.trials import OURS
+
+LIBRARIES = ("numpy", "scipy", "onnxruntime", "xarray", "pandas", "rosbags", "pyproj")
+
+
+def produce(
+    recording: Recording,
+    model: Model | None,
+    out: Path,
+    title: str,
+    every: float | None = None,
+    truth: Sequence[Array] = (),
+    formats: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Write all results into `out`. `truth` holds rows for each time that the field is known."""
+    placer, config = recording.placer, recording.placer.config
+
+    def fresh() -> Estimator:
+        return make_estimator(config, model, [v.nonnegative for v in placer.variables], placer.dims)
+
+    estimator = fresh()
+    rows = recording.rows = estimator.usable(recording.rows)
+    if not len(rows):
+        raise StreamphyError(
+            f"no reading lies in the map's domain, {estimator.area.grid().bounds.tolist()}; "
+            "check the columns, `origin` and `placement`"
+        )
+    estimator.area.include(rows[:, PLACE])
+    estimator.area.fixed = estimator.area.grid()
+    plans: dict[str, dict[str, protocols.Protocol]] = {}
+    leads: dict[str, protocols.Leads] = {}
+    for channel, variable in enumerate(placer.variables):
+        own, known = (
+            rows[rows[:, CHANNEL] == channel],
+            [frame[frame[:, CHANNEL] == channel] for frame in truth],
+        )
+        plans[variable.name] = {}
+        if len(own):
+            plans[variable.name] = {
+                "ahead": protocols.ahead(own),
+                "left_out": protocols.left_out(own, fresh, bool(model)),
+                "truth": protocols.against_truth(own, known),
+            }
+            leads[variable.name] = protocols.Leads(own, known, config.horizon)
+    stops = [
+        stop for plan in plans.values() for protocol in plan.values() for stop in protocol.stops
+    ]
+    stops += [stop for lead in leads.values() for stop in lead.stops]
+    stamps = mapping.frame_stamps(rows, every, model.manifest.step_s if model else None)
+    maps = mapping.play(estimator, rows, stamps, stops, config.horizon, config.threshold)
+    maps.truth = _on_frames(truth, maps) if truth else None
+
+    scores = {
+        name: {key: s for key, protocol in plan.items() if (s := protocol.scores(rows[0, TIME]))}
+        for name, plan in plans.items()
+    }
+    for name, lead in leads.items():
+        scores[name] |= {"forecast": s} if (s := lead.scores()) else {}
+    verdicts, doubts = _verdicts(scores)
+    warnings = [
+        *recording.damage,
+        *(overlap_warning(model, maps.times[0], maps.times[-1]) if model else []),
+        *doubts,
+    ]
+    if truth and not any("truth" in own for own in scores.values()):
+        warnings.append(
+            "The truth covers none of the readings' times and places, so it was not scored."
+        )
+    if estimator.condition.no_model_weight:
+        warnings.append(
+            "The readings differ from the model's training data, so the no-model estimate took a share."
+        )
+    warnings += [
+        f"{placer.names.get(source, source)} was down-weighted as faulty."
+        for source in estimator.condition.distrusted
+    ]
+    metrics = {
+        "readings": len(rows),
+        "complete": not recording.damage,
+        "rejected": dict(recording.rejected + estimator.rejected),
+        "warnings": warnings,
+        "verdicts": verdicts,
+        "variables": scores,
+        "notes": recording.notes,
+        "versions": {
+            "streamphy_ros": __version__,
+            "python": platform.python_version(),
+            **{name: version(name) for name in LIBRARIES},
+        },
+        "sha256": recording.hashes
+        | (
+            {
+                "model": digest(
+                    sorted(
+                        f for f in model.folder.iterdir() if f.suffix in (".yaml", ".npz", ".onnx")
+                    )
+                )
+            }
+            if model
+            else {}
+        ),
+    }
+    layers = {
+        "": ("", maps.mean),
+        "_std": (", standard deviation of the estimate", maps.std),
+        "_background": (", slowly varying background", maps.background),
+        "_enhancement": (
+            " above the background",
+            maps.mean - maps.background.reshape(len(stamps), *[1] * placer.dims, -1),
+        ),
+        "_survey": (", one map from all readings", maps.survey),
+        "_survey_std": (", standard deviation of the whole survey's map", maps.survey_std),
+    }
+    data = netcdf.Layout(maps.grid, placer.site, bool(model)).dataset(
+        maps.times, placer.variables, layers
+    )
+    netcdf.write(data, out / "field.nc")
+    if "geotiff" in formats:
+        exports.write_geotiff(data, out / "survey.tif")
+    if "mcap" in formats:
+        exports.write_mcap(maps, placer.site, config.frame_id, out / "field.mcap")
+    _write_predictions(out / "predictions.csv", plans, recording)
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), "utf-8")
+    write_report(out / "report.html", title, maps, recording, metrics)
+    return metrics
+
+
+def _on_frames(truth: Sequence[Array], maps: mapping.Maps) -> Array | None:
+    """The truth nearest to each frame in time and place, for the report's picture."""
+    stamps, grid = np.array([frame[0, TIME] for frame in truth]) / 1e6, maps.grid
+    result, size = np.full(maps.mean.shape, np.nan, "f4"), np.ptp(grid.bounds, axis=1)
+    spacing = np.median(np.diff(stamps)) if len(stamps) > 1 else 0
+    for index in np.unique(
+        np.linspace(0, len(maps.times) - 1, mapping.FORECASTS).round().astype(int)
+    ):
+        nearest = np.abs(stamps - maps.times[index]).argmin()
+        for channel in (
+            range(maps.background.shape[1])
+            if abs(stamps[nearest] - maps.times[index]) <= spacing
+            else ()
+        ):
+            if len(own := truth[nearest][truth[nearest][:, CHANNEL] == channel]):
+                distance, cell = cKDTree(own[:, X : X + len(size)] / size).query(grid.points / size)
+                result[index, ..., channel] = np.where(
+                    distance < 0.1, own[cell, VALUE], np.nan
+                ).reshape(grid.shape)
+    return result if np.isfinite(result).any((*range(result.ndim - 1),)).all() else None
+
+
+def _verdicts(scores: dict[str, dict[str, Any]]) -> tuple[list[str], list[str]]:
+    """Plain sentences: what the scores are, and what should worry the reader."""
+    verdicts, doubts = [], []
+    for name, own in scores.items():
+        if not own:
+            doubts.append(f"{name}: too few readings to score.")
+        for key in (key for key in PROTOCOLS if key in own):
+            result, where = own[key], f"{name}, {PROTOCOLS[key].lower()}"
+            ours, better = (
+                result["methods"][OURS],
+                ", ".join(result["clearly_beats"]).replace("_", " "),
+            )
+            verdicts.append(
+                f"{where}: RMSE {ours['rmse']:.3g}, with {ours['coverage']:.0%} inside two error bars; "
+                + (
+                    f"clearly better than {better}."
+                    if better
+                    else "not clearly better than any baseline."
+                )
+            )
+            if result["loses_to"]:
+                doubts.append(
+                    f"{where}: the map does not beat {', '.join(result['loses_to']).replace('_', ' ')}."
+                )
+            if ours["coverage_interval"][1] < 0.9:
+                doubts.append(f"{where}: the error bars are too narrow.")
+    return verdicts, doubts
+
+
+def _write_predictions(
+    path: Path, plans: dict[str, dict[str, protocols.Protocol]], recording: Recording
+) -> None:
+    """Every prediction of a reading. Those of a true grid would only repeat `field.nc`."""
+    site, methods = recording.placer.site, [OURS, "last_value", "trailing_mean", "kriging"]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            [
+                "variable",
+                "protocol",
+                "time",
+                *(["lon", "lat"] if site.on_earth else ["x", "y"]),
+                "z",
+                "observed",
+                "mean",
+                "std",
+                *methods[1:],
+            ]
+        )
+        for name, plan in plans.items():
+            # A spreadsheet would run a cell that starts like a formula.
+            label = f"'{name}" if name.lstrip()[:1] in ("=", "+", "-", "@") else name
+            for key, trial in (
+                (key, t)
+                for key, protocol in plan.items()
+                if key != "truth"
+                for t in protocol.trials
+            ):
+                places = site.to_earth(site.to_map(trial.targets[:, PLACE]))
+                guesses = [
+                    *trial.guesses[OURS],
+                    *(trial.guesses[method][0] for method in methods[1:]),
+                ]
+                table = np.column_stack(
+                    [trial.targets[:, TIME] / 1e6, places, trial.targets[:, VALUE], *guesses]
+                )
+                writer.writerows([label, key, *row] for row in table.tolist())
+
+
+def summary(metrics: dict[str, Any], out: Path) -> str:
+    rejected = (
+        ", ".join(f"{count:,} {reason}" for reason, count in metrics["rejected"].items()) or "none"
+    )
+    lines = [
+        *metrics["notes"],
+        f"{metrics['readings']:,} readings; rejected: {rejected}.",
+        *metrics["verdicts"],
+    ]
+    return "\n".join(
+        [
+            *lines,
+            *(f"Warning: {line}" for line in metrics["warnings"]),
+            f"Open {out / 'report.html'}",
+        ]
+    )

@@ -1,0 +1,119 @@
+"""`streamphy evaluate`: sample gridded data as vehicles would, and score a model on the rest."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import gridded, readings
+from ..arrays import Array
+from ..errors import StreamphyError, reading
+from ..estimator import Estimator
+from ..inputs import units
+from ..model.folder import Model
+from ..simulation import sampling
+from . import metrics
+from .flights import Record, reconstruct
+from .trials import OURS, Trial, add_baselines, summarise
+
+RECORD = 24  # frames
+COMPARED_CELLS = 500  # for each frame, in the comparison with the baselines
+
+
+def records(path: Path, model: Model, count: int, length: int = RECORD) -> Iterator[Record]:
+    """Up to `count` records spread over the data, in the model's units."""
+    data, wanted = gridded.open_netcdf(path), model.manifest.variables
+    variables, grids = zip(
+        *(gridded.arrange(gridded.find(data, v.name, path)) for v in wanted), strict=True
+    )
+    if len(grids[0].axes) != len(model.grid.axes):
+        raise StreamphyError(
+            f"{path} is {len(grids[0].axes)}-D and the model is {len(model.grid.axes)}-D; "
+            "give data like its own"
+        )
+    factor, offset = np.array(
+        [
+            units.conversion(v.attrs.get("units", ""), w.units)
+            for v, w in zip(variables, wanted, strict=True)
+        ]
+    ).T
+    times, runs = variables[0].time.values, variables[0].sizes.get("run", 1)
+    length = min(length, len(times))
+    starts = [
+        (run, start) for run in range(runs) for start in range(0, len(times) - length + 1, length)
+    ]
+    for index in np.unique(np.linspace(0, len(starts) - 1, count).round().astype(int)):
+        run, window = starts[index][0], slice(starts[index][1], starts[index][1] + length)
+        with reading(path, "NetCDF"):
+            frames = gridded.read(variables, run, window) * factor + offset
+        wet = np.isfinite(frames).any((0, -1)) & model.grid.contains(
+            model.grid.wrap(grids[0].points)
+        ).reshape(grids[0].shape)
+        if not wet.any():
+            raise StreamphyError(
+                f"{path} has no values inside the model's domain; give data like its own"
+            )
+        yield Record(grids[0], wet, times[window], frames[:, wet])
+
+
+def overlap_warning(model: Model, first: float, last: float) -> list[str]:
+    period = model.manifest.trained_period_s
+    if period and first <= period[1] and last >= period[0]:
+        return ["These readings overlap the model's training period, so the scores flatter it."]
+    return []
+
+
+def _rows(time: float, points: Array, values: Array) -> Array:
+    rows = readings.pack(time, points, values[:, :1])[:, 0]
+    return rows[np.isfinite(rows[:, readings.VALUE])]
+
+
+def evaluate(path: Path, name: str, pattern: str, ratio: float, count: int) -> dict[str, Any]:
+    if ratio > 1:
+        raise StreamphyError("--ratio is a share of the cells; give 0.03 for 3%")
+    model, rng = Model.load(name), np.random.default_rng(0)
+    scores, trials, tuning, warnings = [], list[Trial](), list[Trial](), set[str]()
+    for record in records(path, model, count):
+        read = record.sample(
+            sampling.pattern(pattern, ratio), model.manifest.noise * model.units[1], rng
+        )
+        mean, std = reconstruct(Estimator(model=model), record, read)
+        known = [_rows(*frame) for frame in read]
+        scores.append(
+            [
+                metrics.rmse(mean, record.truth),
+                metrics.vrmse(mean, record.truth),
+                metrics.frame_vrmse(mean, record.truth),
+                np.nanmean(metrics.crps(mean, std, record.truth)),
+                metrics.coverage(mean, std, record.truth),
+            ]
+        )
+        for frame in range(1, len(read), 2):
+            cells = rng.permutation(np.flatnonzero(np.isfinite(record.truth[frame, :, 0])))[
+                :COMPARED_CELLS
+            ]
+            trial = Trial(
+                np.concatenate(known[: frame + 1]),
+                _rows(record.times[frame], record.points[cells], record.truth[frame, cells]),
+            )
+            trial.guesses[OURS] = mean[frame, cells, 0], std[frame, cells, 0]
+            (tuning if frame % 4 == 3 else trials).extend(
+                [trial] * bool(len(trial.known) and len(cells))
+            )
+        warnings.update(overlap_warning(model, record.times[0], record.times[-1]))
+    names = ("rmse", "vrmse", "vrmse_per_frame", "crps", "coverage")
+    result: dict[str, Any] = {"pattern": pattern, "ratio": ratio, "records": len(scores)}
+    for key, column in zip(names, np.array(scores).T, strict=True):
+        result |= {key: float(column.mean()), f"{key}_interval": metrics.interval(column)}
+    if trials:
+        add_baselines(trials, tuning or trials)
+        compared = summarise(trials, 0, "")
+        result["baselines"] = {
+            key: {k: s[k] for k in ("rmse", "crps", "coverage")}
+            for key, s in compared["methods"].items()
+        }
+        warnings.update(
+            f"The map does not beat {rival.replace('_', ' ')}." for rival in compared["loses_to"]
+        )
+    return {**result, "warnings": sorted(warnings)}
