@@ -1,0 +1,1 @@
+"""Offline training in torch: data, networks, recipes and export. No vehicle imports this."""

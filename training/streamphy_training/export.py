@@ -1,0 +1,186 @@
+"""Write a model's networks as ONNX graphs, check them against torch, and store their weights."""
+
+import copy
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from streamphy_ros.errors import reading
+from streamphy_ros.files import staged
+from streamphy_ros.model.folder import WEIGHTS, Model, inside
+from streamphy_ros.runtime.ort import OnnxRuntime
+
+from .recipe import Recipe
+from .streamphy import StreamPhy
+from .tempo import AttentionAutoencoder, PatchAutoencoder, Tempo
+
+OPSET, IR_VERSION = 17, 8  # the newest that JetPack 6's TensorRT and old ONNX Runtimes read
+Inputs = Callable[[int], dict[str, Tensor]]  # examples, for a given size of the dynamic axis
+Graph = tuple[Callable[..., Any], Inputs, list[str]]
+
+
+class _Traced(nn.Module):
+    def __init__(self, owner: nn.Module, function: Callable[..., object]) -> None:
+        super().__init__()
+        self.owner, self.function = owner, function
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self.function(*inputs)
+
+
+def streamphy_graphs(networks: StreamPhy, channels: int) -> dict[str, Graph]:
+    """The folded networks. The axis networks become tables over the grid's nodes."""
+    tables, memory = [table.detach() for table in networks.tables()], networks.recipe.memory
+
+    def encode(nodes: Tensor, signals: Tensor) -> Tensor:
+        factors = [table[nodes[:, axis].long()] for axis, table in enumerate(tables)]
+        return networks.encoder.folded(torch.cat([*factors, signals], -1)[None])
+
+    def decode(hidden: Tensor, nodes: Tensor, estimate: Tensor) -> tuple[Tensor, Tensor]:
+        return networks.finish(networks.decoder.folded(hidden, tables, nodes.long(), estimate))
+
+    def nodes(n: int) -> Tensor:
+        return torch.stack([torch.randint(len(table), (n,)) for table in tables], 1).int()
+
+    state = {
+        "memory": torch.randn(1, memory.order, memory.width),
+        "encoded": torch.randn(1, memory.width),
+        "summary": torch.randn(1, networks.read.in_features),
+    }
+    hidden = torch.randn(1, networks.recipe.width)
+    return {
+        "encode": (
+            encode,
+            lambda n: {"nodes": nodes(n), "signals": torch.randn(n, 3 * channels)},
+            ["encoded"],
+        ),
+        "update": (
+            networks.update,
+            lambda n: state,
+            ["next_memory", "hidden", "pull", "nudge", "drift"],
+        ),
+        "decode": (
+            decode,
+            lambda n: {
+                "hidden": hidden,
+                "nodes": nodes(n),
+                "estimate": torch.rand(n, 2 * channels),
+            },
+            ["correction", "factor"],
+        ),
+    }
+
+
+def tempo_graphs(tempo: Tempo, channels: int) -> dict[str, Graph]:
+    def frames(n: int) -> Tensor:
+        return torch.randn(n, *tempo.autoencoder.shape, channels)
+
+    def latents(n: int) -> Tensor:
+        return (
+            torch.randn(n, len(tempo.flow.position), tempo.flow.sizes.shape[1])
+            * tempo.flow.sizes[1]
+        )
+
+    def flow_inputs(n: int) -> dict[str, Tensor]:
+        given = {name: latents(n) for name in ("state", "reference", "earlier")}
+        return {**given, "conditions": torch.rand(n, 3) + torch.tensor([0, 1, 0])}
+
+    return {
+        "tempo_encode": (tempo.autoencoder.encode, lambda n: {"frames": frames(n)}, ["latents"]),
+        "tempo_flow": (tempo.flow, flow_inputs, ["velocity", "error"]),
+        "tempo_decode": (tempo.autoencoder.decode, lambda n: {"latents": latents(n)}, ["frames"]),
+    }
+
+
+def _pack_weights(graph: onnx.GraphProto) -> None:
+    """Store as float16 each weight that loses nothing by it. Runtimes widen it again on loading."""
+    for weight in graph.initializer:
+        values = numpy_helper.to_array(weight)
+        if (
+            values.dtype == "f4"
+            and values.size > 64
+            and np.array_equal(values, values.astype("f2"))
+        ):
+            name = weight.name
+            weight.CopyFrom(numpy_helper.from_array(values.astype("f2"), f"{name}.half"))
+            graph.node.insert(
+                0, helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
+            )
+
+
+def _write(folder: Path, name: str, owner: nn.Module, graph: Graph) -> None:
+    function, inputs, outputs = graph
+    example, other, buffer = inputs(3), inputs(5), io.BytesIO()
+    dynamic = {key: {0: "n"} for key in example if example[key].shape != other[key].shape}
+    # The tracing exporter takes a tenth of the time of the newer one, which counts in `--minutes 1`.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            _Traced(owner, function), tuple(example.values()), buffer,  # type: ignore[arg-type]
+            input_names=list(example), output_names=outputs, dynamic_axes=dynamic,
+            opset_version=OPSET, dynamo=False,
+        )  # fmt: skip
+    model = onnx.load_from_string(buffer.getvalue())
+    model.ir_version = IR_VERSION
+    _pack_weights(model.graph)
+    onnx.save(model, folder / f"{name}.onnx")
+    expected = function(*other.values())
+    actual = OnnxRuntime(folder, [name]).run(name, **{k: v.numpy() for k, v in other.items()})
+    for want, got in zip(
+        expected if isinstance(expected, tuple) else [expected], actual, strict=True
+    ):
+        wanted = want.detach().numpy()
+        tolerance = 1e-4 * (1 + np.abs(wanted).max())
+        np.testing.assert_allclose(
+            got, wanted, 1e-3, tolerance, err_msg=f"{name}.onnx against torch"
+        )
+
+
+def export(folder: Path, channels: int, networks: StreamPhy, tempo: Tempo | None) -> None:
+    with torch.device("cpu"):
+        networks = copy.deepcopy(networks).cpu()
+        weights = networks.state_dict(prefix="streamphy.")
+        for name, graph in streamphy_graphs(networks, channels).items():
+            _write(folder, name, networks, graph)
+        if tempo:
+            tempo = copy.deepcopy(tempo).cpu()
+            weights |= tempo.state_dict(prefix="tempo.")
+            for name, graph in tempo_graphs(tempo, channels).items():
+                _write(folder, name, tempo, graph)
+    np.savez_compressed(folder / WEIGHTS, **{k: w.half().numpy() for k, w in weights.items()})
+
+
+def export_again(model: Model) -> None:
+    """Rewrite a model's graphs from its weights."""
+    with staged(model.folder) as scratch:
+        export(scratch, len(model.manifest.variables), *restore(model))
+
+
+def restore(model: Model) -> tuple[StreamPhy, Tempo | None]:
+    """The torch networks of a stored model."""
+    recipe = Recipe.parse(model.manifest.recipe, model.folder)
+    shape, channels = model.grid.shape, len(model.manifest.variables)
+    with reading(path := inside(model.folder, WEIGHTS), "NumPy data"), np.load(path) as stored:
+        weights = {key: torch.tensor(stored[key]).float() for key in stored}
+    networks = StreamPhy(shape, channels, len(model.filter.dynamics), recipe.networks)
+    parts, tempo = nn.ModuleDict({"streamphy": networks}), None
+    if model.manifest.tempo:
+        patches = weights.get("tempo.autoencoder.components")
+        autoencoder = (
+            AttentionAutoencoder(shape, channels)
+            if patches is None
+            else PatchAutoencoder(shape, channels, patches.shape[1])
+        )
+        parts["tempo"] = tempo = Tempo(
+            autoencoder, model.manifest.choices["periodic"], recipe.forecast
+        )
+    parts.load_state_dict(weights)
+    return networks, tempo

@@ -1,0 +1,139 @@
+"""Read gridded files into a `History`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from streamphy_ros import gridded
+from streamphy_ros.arrays import Array
+from streamphy_ros.errors import StreamphyError, reading
+from streamphy_ros.grid import Grid
+from streamphy_ros.logs.storage import SUFFIXES
+from streamphy_ros.model.manifest import Variable
+
+from .history import History, chunks, describe, normalise, scratch_array
+from .recipe import Recipe
+
+Series = list[xr.DataArray]  # the variables of one stretch of time
+LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".gz", ".log", *SUFFIXES)
+LONGEST_BRIDGED_GAP = 4  # steps
+
+
+def is_gridded(path: Path, names: Sequence[str], recipe: Recipe) -> bool:
+    """Logs are not, nor is NetCDF whose positions are variables instead of axes."""
+    if path.is_dir() or path.suffix.lower() in LOG_SUFFIXES:
+        return False
+    if recipe.axes or path.suffix in (".npy", ".npz"):
+        return True
+    with gridded.open_netcdf(path) as data:
+        roles = {
+            name: gridded.role(name, variable.attrs) for name, variable in data.variables.items()
+        }
+        return not any(
+            role == "x" and name not in data.dims for name, role in roles.items()
+        ) or any(role == "x" and name in data.dims for name, role in roles.items())
+
+
+def load(
+    paths: Sequence[Path], names: Sequence[str], recipe: Recipe, like: list[Variable] | None = None
+) -> History:
+    """Files may divide the data by time, by run or by variable. `like` fixes the scaling."""
+    pieces, grid = _open(paths, names, recipe)
+    gaps = np.concatenate([np.diff(piece[0].time.values) for piece in pieces])
+    if not len(gaps):  # a file for each frame
+        gaps = np.diff(np.unique([piece[0].time.values for piece in pieces]))
+    if not len(gaps):
+        raise StreamphyError("the data holds a single time; training needs a series")
+    typical = np.sort(gaps)[len(gaps) // 2]
+    step = recipe.step_s or float(gaps[np.abs(gaps / typical - 1) < 0.15].mean())
+
+    # Each block is (variables, run, frames), small enough to read at once.
+    size = len(grid.points) * len(names)
+    blocks = [
+        (piece, run, part)
+        for piece in pieces
+        for run in range(piece[0].sizes.get("run", 1))
+        for part in chunks(piece[0].sizes["time"], size)
+    ]
+    times = np.concatenate([piece[0].time.values[part] for piece, _, part in blocks])
+    frames, row = scratch_array((len(times), *grid.shape, len(names))), 0
+    seen: Array = np.zeros(frames.shape[1:], bool)
+    for piece, run, part in blocks:
+        with reading(paths[0] if len(paths) == 1 else paths[0].parent, "NetCDF"):
+            block = gridded.read(piece, run, part)
+        frames[row : row + len(block)] = block
+        seen, row = seen | np.isfinite(block).any(0), row + len(block)
+    wet = np.all(seen, axis=-1)
+    if not wet.any():
+        raise StreamphyError(f"every value of {', '.join(names)} is missing; check the file")
+    frames, times, runs = _even(frames, wet, times, step)
+    variables = like or [
+        describe(frames[..., c], str(v.name), str(v.attrs.get("units", "")), recipe.nonnegative)
+        for c, v in enumerate(pieces[0])
+    ]
+    normalise(frames, variables)
+    return History(grid, wet, variables, step, frames, times, runs)
+
+
+def _dataset(path: Path, names: Sequence[str], recipe: Recipe) -> xr.Dataset:
+    if path.suffix not in (".npy", ".npz"):
+        dataset = gridded.open_netcdf(path)
+        arrays = {str(name): dataset[name].variable for name in dataset.data_vars}
+    else:
+        with reading(path, "NumPy data"):
+            stored = np.load(path, mmap_mode="r")
+            arrays = {names[0]: stored} if path.suffix == ".npy" else dict(stored)
+        if recipe.axes is None:
+            raise StreamphyError(f"name the axes of {path} in a recipe: `axes: [run, time, y, x]`")
+    if recipe.axes is None:
+        return dataset
+    fields = {k: (recipe.axes, a) for k, a in arrays.items() if a.ndim == len(recipe.axes)}
+    if not fields:
+        raise StreamphyError(f"no array in {path} has the recipe's axes {recipe.axes}; fix `axes`")
+    named = xr.Dataset(fields, {k: np.asarray(a) for k, a in arrays.items() if k in recipe.axes})
+    if "time" in named.dims and "time" not in named.coords:
+        named["time"] = np.arange(named.sizes["time"]) * (recipe.step_s or 1.0)
+    return named
+
+
+def _open(paths: Sequence[Path], names: Sequence[str], recipe: Recipe) -> tuple[list[Series], Grid]:
+    datasets = [_dataset(path, names, recipe) for path in paths]
+    columns, grids = [], []
+    for name in names:
+        holders = [d for d in datasets if name.lower() in (str(k).lower() for k in d.data_vars)]
+        found = [gridded.arrange(gridded.find(d, name, paths[0])) for d in holders or datasets]
+        columns.append(sorted((variable for variable, _ in found), key=lambda v: v.time.values[0]))
+        grids += [grid for _, grid in found]
+    if any(g.shape != grids[0].shape or not np.allclose(g.points, grids[0].points) for g in grids):
+        raise StreamphyError("the files or variables lie on different grids; regrid them to one")
+    layouts = {tuple((v.size, *v.time.values) for v in column) for column in columns}
+    if len(layouts) > 1:
+        raise StreamphyError(f"{', '.join(names)} cover different times; crop them to the same")
+    if any(len({v.attrs.get("units") for v in column}) > 1 for column in columns):
+        raise StreamphyError("the files give one variable in different units; convert them to one")
+    return [list(piece) for piece in zip(*columns, strict=True)], grids[0]
+
+
+def _even(frames: Array, wet: Array, times: Array, step: float) -> tuple[Array, Array, list[range]]:
+    """Keep wet cells, cut runs at long gaps and restarts, and interpolate uneven steps."""
+    gaps = np.diff(times) / step
+    cuts = np.flatnonzero((gaps <= 0) | (gaps > LONGEST_BRIDGED_GAP)) + 1
+    positions = []
+    for rows in np.split(np.arange(len(times)), cuts):
+        if np.any(np.abs(gaps[rows[:-1]] - 1) > 0.15):
+            lattice = np.arange(times[rows[0]], times[rows[-1]] + step / 2, step)
+            rows = np.interp(lattice, times[rows], rows).round(9)
+        positions.append(rows)
+    position = np.concatenate(positions)
+    even = scratch_array((len(position), int(wet.sum()), frames.shape[-1]))
+    for part in chunks(len(position), frames[0].size):
+        below, weight = position[part].astype(int), position[part] % 1
+        even[part] = frames[below][:, wet]
+        for row in np.flatnonzero(weight):
+            frame = even[part][row]
+            frame += weight[row] * (frames[below[row] + 1][wet] - frame)
+    ends = np.cumsum([len(rows) for rows in positions])
+    runs = [range(end - len(rows), end) for end, rows in zip(ends, positions, strict=True)]
+    return even, np.interp(position, np.arange(len(times)), times), runs

@@ -1,0 +1,83 @@
+"""Training settings. Whatever a recipe leaves unset is chosen on validation data."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from streamphy_ros.model import flow
+from streamphy_ros.model.manifest import Memory
+from streamphy_ros.schema import Schema
+
+RECIPES = Path(__file__).parent / "recipes"
+
+
+class NetworkRecipe(Schema):
+    memory: Memory = Memory()
+    remember: bool = True  # False is the paper's ablation without the state-space memory
+    heads: PositiveInt = 8
+    embedding: PositiveInt = 64
+    axis_rank: PositiveInt = 32
+    width: PositiveInt = 256
+    depth: PositiveInt = 2
+    decoder: Literal["film", "tucker"] = "film"
+    film_width: PositiveInt = 32
+    masking: float = Field(0.15, ge=0, le=1)  # share of batches whose readings are thinned
+    batch: PositiveInt = 48
+    learning_rate: PositiveFloat = 1.5e-3
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> "NetworkRecipe":
+        if self.embedding % self.heads:
+            raise ValueError("embedding must be a multiple of heads")
+        return self
+
+
+class ForecastRecipe(Schema):
+    share: float = Field(0.4, ge=0, le=0.9)  # of the training time; 0 trains no forecaster
+    path: flow.Path = "last-frame"
+    autoencoder: Literal["patch", "attention"] = "patch"
+    fold_channels: bool = False
+    solver: flow.Solver = "euler"
+    calls: PositiveInt = 1  # steps of a fixed-step solver
+    width: PositiveInt = 32
+    depth: PositiveInt = 4
+    modes: PositiveInt = 6
+    reconstructed: float = Field(0.3, ge=0, le=1)  # share of batches that start from estimates
+    rollout: PositiveInt = 4
+    batch: PositiveInt = 16
+    learning_rate: PositiveFloat = 3e-3
+
+
+class Recipe(Schema):
+    extends: str | None = None  # a shipped recipe, whose settings these replace
+    seed: int = Field(0, ge=0)
+    steps: PositiveInt | None = None  # for each network, in place of the clock: exactly repeatable
+    axes: list[str] | None = None  # names of an array's axes, such as [run, time, y, x]
+    config: str | None = None  # for logs that need one, as in `streamphy replay`
+    step_s: PositiveFloat | None = None
+    sampling: Literal["any", "uniform", "slab", "track", "stations"] = "any"
+    ratio: float = Field(0.03, gt=0, le=1)
+    noise: PositiveFloat = 0.02
+    nonnegative: bool | None = None
+    assimilate: bool = True  # False leaves StreamPhy as published
+    rank: PositiveInt | None = None
+    taper: NonNegativeFloat | None = None  # as a share of the domain's size; 0 is none
+    ridge: PositiveFloat | None = None  # pulls fitted dynamics towards plain decay
+    cycles_s: list[PositiveFloat] | None = None
+    networks: NetworkRecipe = NetworkRecipe()
+    forecast: ForecastRecipe = ForecastRecipe()
+
+    @classmethod
+    def load(cls, name: str | Path) -> "Recipe":
+        """Read a file, or a shipped recipe by name."""
+        shipped = RECIPES / f"{name}.yaml"
+        recipe = cls.read(shipped if shipped.is_file() and not Path(name).is_file() else name)
+        if recipe.extends is None:
+            return recipe
+        settings = cls.load(RECIPES / f"{Path(recipe.extends).name}.yaml").model_dump()
+        return cls.parse(_merged(settings, recipe.model_dump(exclude_unset=True)), name)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {k: _merged(base[k], v) if isinstance(v, dict) else v for k, v in changes.items()}

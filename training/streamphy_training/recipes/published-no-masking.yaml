@@ -1,0 +1,3 @@
+# Ablation with no masking in training.
+extends: published
+networks: {masking: 0}

@@ -1,0 +1,3 @@
+# Ablation with no state-space memory.
+extends: published
+networks: {remember: false}

@@ -1,0 +1,3 @@
+# One attention head.
+extends: published
+networks: {heads: 1}

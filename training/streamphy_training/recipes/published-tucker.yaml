@@ -1,0 +1,3 @@
+# Ablation with a functional Tucker decoder.
+extends: published
+networks: {decoder: tucker}

@@ -1,0 +1,143 @@
+"""Train the estimator: choose its filter, train networks through it, calibrate its error bars."""
+
+import dataclasses
+import math
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from streamphy_ros.model.folder import CALENDAR_FROM_S, Filter
+
+from .basis import Choice, Fitter
+from .descent import Budget, descend
+from .filtering import BatchFilter, errors, vrmse
+from .history import History
+from .recipe import Recipe
+from .records import Batch, training_batch
+from .streamphy import StreamPhy
+
+DAY_S, YEAR_S = 86400.0, 365.2425 * 86400
+Batches = dict[str, list[Batch]]
+
+
+@torch.no_grad()
+def scores(runner: BatchFilter, batches: Batches, networks: StreamPhy | None) -> dict[str, float]:
+    return {
+        name: float(np.mean([vrmse(batch, runner.run(batch, networks)).item() for batch in group]))
+        for name, group in batches.items()
+    }
+
+
+def overall(by_pattern: dict[str, float]) -> float:
+    """The geometric mean, so that sparse patterns do not drown out dense ones."""
+    return float(np.exp(np.mean(np.log(list(by_pattern.values())))))
+
+
+def possible_cycles(history: History) -> tuple[float, ...]:
+    """Daily and yearly periods, with one overtone, that the data resolves and repeats."""
+    if history.times.max() < CALENDAR_FROM_S:
+        return ()
+    span = sum(map(len, history.runs)) * history.step_s
+    periods = [p / k for p in (DAY_S, YEAR_S) if span > 1.9 * p for k in (1, 2)]
+    return tuple(period for period in periods if period > 3 * history.step_s)
+
+
+def choose_filter(fitter: Fitter, batches: Batches, recipe: Recipe, budget: Budget) -> Choice:
+    """Try one setting at a time, the most telling first, while time remains."""
+    history = fitter.history
+    long = sum(map(len, history.runs)) > 2000
+    options: list[tuple[str, object]] = [
+        ("cycles_s", possible_cycles(history)),
+        ("taper", 0.25 if long else 0.12),
+        ("rank", 256),
+        ("ridge", 0.3),
+        ("rank", 512),
+        ("taper", 0.5),
+        ("ridge", 1e-4 if long else 1e3),
+        ("taper", 0.12 if long else 0.0),
+        ("taper", 0.06),
+        ("rank", 64),
+    ]
+    fixed = recipe.model_dump(include={"rank", "taper", "ridge", "cycles_s"}, exclude_none=True)
+    if "cycles_s" in fixed:
+        fixed["cycles_s"] = tuple(fixed["cycles_s"])
+    best = Choice(128, 0.0, 0.01, ()) if long else Choice(256, 0.25, 0.03, ())
+    best = dataclasses.replace(best, **fixed)
+
+    def cost(choice: Choice) -> float:
+        runner = BatchFilter(fitter.fit(choice), history, list(choice.cycles_s), recipe.noise)
+        # Doubling the rank must gain 1.5%, since it slows every step on the vehicle.
+        return overall(scores(runner, batches, None)) * 1.015 ** math.log2(choice.rank)
+
+    costs, slowest = {best: cost(best)}, 0.0
+    for key, value in tqdm([o for o in options if o[0] not in fixed], desc="Choosing the filter"):
+        began = time.monotonic()
+        candidate = Choice(**{**vars(best), key: value})
+        if candidate not in costs and (budget.steps or slowest < budget.seconds):
+            costs[candidate] = cost(candidate)
+            best = min(costs, key=costs.__getitem__)
+            slowest = max(slowest, time.monotonic() - began)
+    return best
+
+
+def without_assimilation(history: History) -> Filter:
+    """A filter that sees nothing, which leaves the networks to do all, as published."""
+    shape, one = history.frames.shape[1:], np.ones((1, 1))
+    zero = np.zeros(shape)
+    return Filter(zero, zero[..., None], zero + 0.1, 0 * one, one, one, np.array(1.0))
+
+
+def train_networks(
+    networks: StreamPhy,
+    runner: BatchFilter,
+    history: History,
+    batches: Batches,
+    recipe: Recipe,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> None:
+    def loss(turn: int, progress: float) -> Tensor:
+        batch = training_batch(history, recipe, turn, rng)
+        tune = turn % 3 == 0
+        result = runner.run(batch, networks, tune)
+        error, known = errors(batch, result)
+        # The first term is the score. The second keeps a cold start from hiding the steady state.
+        total = (
+            vrmse(batch, result).log() + (error.square().mean((1, 2, 3)) + 1e-7).log().mean() / 4
+        )
+        total = total + 0.04 * (_misfit(error.detach(), result.variance + 1e-5) * known).mean()
+        if tune and any(len(entries) for entries in batch.entries):
+            innovations = torch.cat(result.innovations, 1).detach()
+            total = total + 0.05 * _misfit(innovations, torch.cat(result.expected)).mean()
+        return total
+
+    def validate() -> float:
+        return overall(scores(runner, batches, networks))
+
+    descend("StreamPhy", networks, loss, validate, budget, recipe.networks.learning_rate)
+
+
+def _misfit(error: Tensor, variance: Tensor) -> Tensor:
+    """Negative log-likelihood of a Student-t with 12 degrees of freedom: Gaussian, with give."""
+    return variance.log() + 13 * torch.log1p(error.square() / variance / 12)
+
+
+@torch.no_grad()
+def calibrate(
+    runner: BatchFilter, batches: Batches, networks: StreamPhy | None
+) -> tuple[float, float]:
+    """The factor on error bars, and the most surprise that validation records cause."""
+    sizes, surprises = [], []
+    for batch in (batch for group in batches.values() for batch in group):
+        result = runner.run(batch, networks)
+        error, known = errors(batch, result)
+        sizes.append((error.abs() / result.variance.sqrt())[known].cpu().numpy())
+        surprises.append(runner.surprises(batch, networks).ravel())
+    z = np.concatenate(sizes)
+    typical, rare = np.quantile(z, [0.965, 0.98]) / 2
+    # A plume is mostly easy clean air. The RMS stops that from excusing narrow bars inside it.
+    scale = max(typical, min(np.sqrt(np.mean(z**2)), rare), 1e-3)
+    return float(scale), max(float(np.quantile(np.concatenate(surprises), 0.999)), 1.0)
