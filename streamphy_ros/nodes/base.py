@@ -1,0 +1,113 @@
+"""What every node shares: the configuration, a worker thread, and a clean exit."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+from threadpoolctl import threadpool_limits
+
+from ..config import Config
+from ..errors import StreamphyError
+
+ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides", "config")
+
+
+def latched(depth: int = 1) -> QoSProfile:
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class StreamphyNode(Node):
+    """Callbacks only queue things and call `wake`. All computation happens in `work`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, automatically_declare_parameters_from_overrides=True)
+        given = {key: p.value for key, p in self.get_parameters_by_prefix("").items()}
+        settings = Config.load(given.get("config")).model_dump()
+        for key, value in given.items():
+            *parents, leaf = key.split(".")
+            if value not in (None, "") and key.split(".")[0] not in ROS_PARAMETERS:
+                group = settings
+                for parent in parents:
+                    group = group.setdefault(parent, {})
+                    if not isinstance(group, dict):
+                        raise StreamphyError(f"parameter '{key}' belongs in the `config` file")
+                group[leaf] = value
+        self.config = Config.parse(settings, f"parameters of {name}")
+        self.simulated = bool(self.get_parameter("use_sim_time").value)
+        self.stopping, self._woken = False, threading.Event()
+        self.wake = self._woken.set
+        self.failure = ""
+
+    def now(self) -> float:
+        return self.get_clock().now().nanoseconds / 1e9
+
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        """A timer that runs whatever the ROS clock does."""
+        self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def work(self) -> float:
+        """Do what is due. Return how many seconds may pass before the next call."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called once by the worker as the node stops."""
+
+    def run_worker(self) -> None:
+        while not self.stopping:
+            self._woken.clear()
+            try:
+                self._woken.wait(max(self.work(), 0))
+            except Exception as error:  # whatever went wrong, the next readings deserve a map
+                self.failure = f"{type(error).__name__}: {error}"
+                self.get_logger().error(traceback.format_exc(), throttle_duration_sec=30)
+                time.sleep(0.1)
+        self.finish()
+
+
+def run(make: Callable[[], StreamphyNode]) -> int:
+    """Spin a node until SIGINT or SIGTERM. Launch sends both, so the handler may run twice."""
+    stop, guards = threading.Event(), list[Any]()
+
+    def on_signal(*_: object) -> None:
+        stop.set()
+        for guard in guards:
+            guard.trigger()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = make()
+    except (StreamphyError, OSError) as error:
+        print(f"streamphy: {error}", file=sys.stderr)
+        rclpy.try_shutdown()
+        return 1
+    threadpool_limits(1)  # a flight stack needs the other cores, and idle BLAS threads spin
+    sys.setswitchinterval(0.001)
+    executor, worker = SingleThreadedExecutor(), threading.Thread(target=node.run_worker)
+    executor.add_node(node)
+    guards.append(node.create_guard_condition(lambda: None))
+    worker.start()
+    try:
+        while not stop.is_set():
+            executor.spin_once(0.5)
+    finally:
+        guards.clear()
+        node.stopping = True
+        node.wake()
+        worker.join()
+        with contextlib.suppress(Exception):
+            node.destroy_node()
+        rclpy.try_shutdown()
+    return 0

@@ -1,0 +1,86 @@
+"""Arrays as ROS messages. Data goes in as `array.array`, which rclpy takes without a check."""
+
+import array
+import math
+from typing import Any
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from geometry_msgs.msg import Point
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import Image, PointCloud2, PointField
+from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
+
+from ..arrays import Array
+from ..drawing import Raster
+from ..inputs.site import Site
+
+
+def header(time: float, frame: str) -> Header:
+    seconds, micro = divmod(round(min(max(time, 0), 2**31 - 1) * 1e6), 1_000_000)
+    return Header(stamp=Time(sec=seconds, nanosec=1000 * micro), frame_id=frame)
+
+
+def point(place: Any) -> Point:
+    x, y, z = [*map(float, place), 0.0][:3]
+    return Point(x=x, y=y, z=z)
+
+
+def image(head: Header, rows: Array) -> Image:
+    height, width = rows.shape
+    message = Image(header=head, height=height, width=width, encoding="32FC1", step=4 * width)
+    message.data = array.array("B", rows.astype("<f4").tobytes())
+    return message
+
+
+def cloud(head: Header, places: Array, **columns: Array) -> PointCloud2:
+    """Places (N, 2 or 3) with more float32 columns. `rgb` is packed as 0xRRGGBB."""
+    names = ["x", "y", "z", *columns]
+    table = np.zeros((len(places), len(names)), "<f4")
+    table[:, : places.shape[1]] = places
+    for index, (name, values) in enumerate(columns.items(), 3):
+        (table.view("<u4") if name == "rgb" else table)[:, index] = values
+    fields = [
+        PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
+        for i, name in enumerate(names)
+    ]
+    message = PointCloud2(header=head, height=1, width=len(table), fields=fields)
+    message.point_step, message.row_step = 4 * len(names), table.nbytes
+    message.data = array.array("B", table.tobytes())
+    return message
+
+
+def occupancy(head: Header, cells: Array, raster: Raster, site: Site) -> OccupancyGrid:
+    """`cells` are [y, x], from 0 to 100 or -1. The origin is the outer corner of the first."""
+    message = OccupancyGrid(header=head)
+    info, half_turn = message.info, math.radians(site.placement.rotation_deg) / 2
+    info.map_load_time, info.resolution = head.stamp, raster.resolution * site.placement.scale
+    info.height, info.width = cells.shape
+    info.origin.position = point(
+        site.to_map(raster.grid.bounds[None, :, 0] - raster.resolution / 2)[0]
+    )
+    info.origin.orientation.z, info.origin.orientation.w = math.sin(half_turn), math.cos(half_turn)
+    message.data = array.array("b", cells.astype("i1").tobytes())
+    return message
+
+
+def grid_map(
+    message: Any, head: Header, layers: dict[str, Array], raster: Raster, site: Site
+) -> Any:
+    """Fill a GridMap: column-major, with the first cell at the largest x and y."""
+    (ny, nx), size = raster.grid.shape, raster.resolution * site.placement.scale
+    message.header, message.layers, message.basic_layers = head, list(layers), list(layers)[:1]
+    message.info.resolution, message.info.length_x, message.info.length_y = (
+        size,
+        nx * size,
+        ny * size,
+    )
+    message.info.pose.position = point(site.to_map(raster.grid.bounds.mean(1)[None])[0])
+    message.data = [Float32MultiArray() for _ in layers]
+    for layer, values in zip(message.data, layers.values(), strict=True):
+        layer.layout.dim = [
+            MultiArrayDimension(label="column_index", size=ny, stride=nx * ny),
+            MultiArrayDimension(label="row_index", size=nx, stride=nx),
+        ]
+        layer.data = array.array("f", values[::-1, ::-1].astype("f4").tobytes())
+    return message

@@ -1,0 +1,50 @@
+"""The field node's entry on /diagnostics."""
+
+from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
+
+from ..mission import Mission
+from ..model.mapper import LEAN_FROM
+
+REASONS = (
+    "bad_message", "bad_time", "future_stamp", "too_late", "duplicate", "no_fix", "no_position",
+    "bad_position", "outside_domain", "on_land", "bad_value", "spike", "flood",
+)  # fmt: skip
+
+
+def status(
+    name: str,
+    mission: Mission,
+    problems: list[str],
+    figures: dict[str, object],
+    stale: bool,
+    failure: str,
+) -> DiagnosticStatus:
+    rejected, condition = mission.rejected, mission.estimator.condition
+    problems = [*problems, *mission.intake.warnings.values()]
+    if rejected["outside_domain"]:
+        problems.append("readings lie outside the model's domain; check `origin` and `placement`")
+    if condition.no_model_weight or condition.surprise > LEAN_FROM:
+        problems.append("readings differ from the model's training data; error bars are widened")
+    if faulty := [mission.placer.names.get(source, str(source)) for source in condition.distrusted]:
+        problems.append(f"down-weighted as faulty: {', '.join(faulty)}")
+    if stale:
+        problems.insert(0, "the field is stale: no recent readings")
+    runtime = mission.estimator.runtime
+    figures = {
+        "backend": runtime.name if runtime else "none (no model)",
+        "readings": mission.taken,
+        **figures,
+        "surprise": round(condition.surprise, 2),
+        "no_model_weight": round(condition.no_model_weight, 2),
+        **{f"rejected_{reason}": rejected[reason] for reason in REASONS},
+    }
+    if mission.site.origin:
+        figures["origin"] = "{:.7f}, {:.7f}, {:.1f}".format(*mission.site.origin)
+    level = DiagnosticStatus.WARN if problems else DiagnosticStatus.OK
+    return DiagnosticStatus(
+        level=DiagnosticStatus.ERROR if failure else DiagnosticStatus.STALE if stale else level,
+        name=name,
+        hardware_id="streamphy",
+        message="; ".join(filter(None, [failure, *problems])) or "mapping",
+        values=[KeyValue(key=key, value=str(value)) for key, value in figures.items()],
+    )

@@ -1,0 +1,124 @@
+"""Publish a field under a prefix, in each form that RViz and other nodes read."""
+
+import importlib.util
+import re
+
+import numpy as np
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import Image, PointCloud2
+from std_msgs.msg import Header
+
+from .. import drawing
+from ..arrays import Array
+from ..grid import Grid
+from ..inputs.site import Site
+from ..model.folder import Model
+from . import convert
+from .base import StreamphyNode, latched
+
+PACKED_COLOURS = drawing.palette(drawing.VALUE_COLOURS).astype("u4") @ np.array(
+    [65536, 256, 1], "u4"
+)
+
+
+def topic_token(name: str) -> str:
+    """A user's name, as a legal part of a topic."""
+    token = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    return token if token[:1].isalpha() else f"n{token}"
+
+
+def displays(
+    node: StreamphyNode,
+    prefix: str,
+    names: list[str],
+    site: Site,
+    model: Model | None,
+    depth: int = 1,
+) -> list["Display"]:
+    """One for each variable. The first is at `prefix`, and the others at `prefix`/NAME."""
+    spans: list[tuple[float, float] | None] = [None] * len(names)
+    if model:  # a concentration's record peak is rare, and would leave most maps dark
+        ranges = [
+            (v.low, v.high * (0.75 if v.nonnegative else 1)) for v in model.manifest.variables
+        ]
+        spans = [drawing.round_span(*ends) for ends in ranges[: len(names)]]
+    spans[0] = node.config.color_range or spans[0]
+    prefixes = [prefix, *(f"{prefix}/{topic_token(name)}" for name in names[1:])]
+    return [
+        Display(node, where, site, span, depth) for where, span in zip(prefixes, spans, strict=True)
+    ]
+
+
+class Display:
+    def __init__(
+        self,
+        node: StreamphyNode,
+        prefix: str,
+        site: Site,
+        span: tuple[float, float] | None,
+        depth: int = 1,
+    ) -> None:
+        self.node, self.prefix, self.site, self.depth = node, prefix, site, depth
+        self.fixed_span, self.span = span, span or (0.0, 1.0)
+        kinds = {"mean": Image, "std": Image, "cloud": PointCloud2, "map": OccupancyGrid}
+        if importlib.util.find_spec("grid_map_msgs") and not site.placement.rotation_deg:
+            kinds["grid_map"] = importlib.import_module("grid_map_msgs.msg").GridMap
+        self.out = {
+            name: node.create_publisher(kind, f"{prefix}/{name}", latched(depth))
+            for name, kind in kinds.items()
+        }
+        self._grid: Grid | None = None
+
+    def send(self, name: str, message: object) -> None:
+        if name not in self.out:
+            self.out[name] = self.node.create_publisher(
+                type(message), f"{self.prefix}/{name}", latched()
+            )
+        self.out[name].publish(message)
+
+    def place(self, grid: Grid, height: float | None = None) -> None:
+        """Set the grid. In 3-D, images and maps show the level nearest `height`."""
+        if (
+            self._grid is None
+            or self._grid.shape != grid.shape
+            or not np.array_equal(self._grid.bounds, grid.bounds)
+        ):
+            self._grid, self.raster, self.points = (
+                grid,
+                drawing.Raster.of(grid),
+                self.site.to_map(grid.points),
+            )
+        self.level = () if len(grid.axes) == 2 else (np.abs(grid.axes[2] - (height or 0)).argmin(),)
+
+    def plane(self, values: Array) -> Array:
+        return self.raster(values[self.level])
+
+    def publish(
+        self, head: Header, mean: Array, std: Array, background: float | None = None
+    ) -> None:
+        if self.fixed_span is None:
+            self.span = drawing.round_span(float(np.nanmin(mean)), float(np.nanmax(mean)))
+        layers = {"mean": self.plane(mean), "std": self.plane(std)}
+        if background is not None:
+            layers["enhancement"] = layers["mean"] - background
+        for name, values in layers.items():
+            self.send(name, convert.image(head, values[::-1]))
+        cells = drawing.levels(
+            layers["mean"], self.span, 1, 98
+        )  # RViz gives 0, 99 and 100 other colours
+        self.send(
+            "map", convert.occupancy(head, np.where(cells > 0, cells, -1), self.raster, self.site)
+        )
+        wet = np.isfinite(mean.ravel())
+        values, bars = mean.ravel()[wet], std.ravel()[wet]
+        colours = PACKED_COLOURS[drawing.levels(values, self.span, 0, 255)]
+        self.send(
+            "cloud", convert.cloud(head, self.points[wet], value=values, std=bars, rgb=colours)
+        )
+        if "grid_map" in self.out:
+            empty = self.out["grid_map"].msg_type()
+            self.send("grid_map", convert.grid_map(empty, head, layers, self.raster, self.site))
+
+    def publish_exceedance(self, head: Header, probability: Array) -> None:
+        cells = drawing.levels(self.plane(probability), (0, 1), 0, 100)
+        self.send("exceedance", convert.occupancy(head, cells, self.raster, self.site))

@@ -1,0 +1,283 @@
+"""`field_node`: readings in; the field, its error bars, markers, advice and diagnostics out."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseStamped
+from sensor_msgs.msg import Image, NavSatFix, PointCloud2
+from std_srvs.srv import Trigger
+from visualization_msgs.msg import MarkerArray
+
+from ..arrays import Array
+from ..errors import StreamphyError
+from ..inputs import messages, pointcloud
+from ..results import Field
+from . import convert, diagnostics, keeper, markers
+from .base import StreamphyNode, latched, run
+from .display import displays, topic_token
+from .listener import Listener
+
+AGE_AFTER_S = 30.0  # of silence, or three of the usual gaps; then the map is shown as it ages
+AGE_EVERY_S = 10.0
+MAX_QUERY_POINTS = 100_000
+
+
+class FieldNode(StreamphyNode):
+    def __init__(self) -> None:
+        super().__init__("field_node")
+        self.listener = Listener(self)
+        self.mission = mission = self.listener.mission
+        names = [variable.name for variable in mission.variables]
+        self.displays = displays(self, "field", names, mission.site, mission.model)
+        self.ensemble_out = self.create_publisher(Image, "field/ensemble", latched())
+        self.markers_out = self.create_publisher(MarkerArray, "markers", latched())
+        self.diagnostics_out = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.answers_out = self.create_publisher(PointCloud2, "query/result", 10)
+        self.goals_out: dict[str, Any] = {}
+        self._goal_publisher("next_sample", PoseStamped)
+        self.jobs: deque[Callable[[], None]] = deque(maxlen=100)
+        self.create_subscription(PointCloud2, "query/points", self._on_query, 10)
+        self.create_service(Trigger, "reset", self._service(self._reset))
+        self.create_service(Trigger, "snapshot", self._service(self._snapshot))
+        self.keeper = keeper.Keeper(mission, self.get_fully_qualified_name(), self.simulated)
+        self.changed = self.resumed = self.keeper.resume(self.now())
+        self.field: Field | None = None
+        self.goals, self.logged = dict[str, Array](), set[str]()
+        self.due = dict.fromkeys(("field", "extras", "second", "ageing"), 0.0)
+        self.extras_shown = self.ensemble_shown = True
+        self.oldest_arrival: float | None = None
+        self.latency_ms, self.last_count, self.last_report = 0.0, 0, time.monotonic()
+
+    def _is_due(self, task: str, period: float) -> bool:
+        if (now := time.monotonic()) < self.due[task]:
+            return False
+        self.due[task] = now + period
+        return True
+
+    def work(self) -> float:
+        # Messages are decoded only when a map is due, which takes them in cheap batches.
+        if (wait := self.due["field"] - time.monotonic()) > 0:
+            time.sleep(min(wait, 0.2))
+        rows, arrival = self.listener.collect()
+        if len(rows):
+            self.oldest_arrival = self.oldest_arrival or arrival
+            self.mission.absorb(self.keeper.checked(rows), self.now())
+            self.changed, self.resumed = True, False
+        self.changed |= self.stale and self._is_due("ageing", AGE_EVERY_S)
+        if (
+            self.changed
+            and self.mission.estimator.time is not None
+            and self._is_due("field", 1 / self.config.rate)
+        ):
+            self._publish_field()
+        while self.jobs:
+            self.jobs.popleft()()
+        if self.field and not self.extras_shown and self._is_due("extras", 0.5):
+            self._publish_extras(self.field)
+        if self._is_due("second", 1.0):
+            self._publish_ensemble()
+            self._publish_diagnostics()
+        self.keeper.save()
+        waiting = {
+            "second": True,
+            "extras": not self.extras_shown,
+            "field": self.changed and self.field,
+        }
+        return min(self.due[task] for task in waiting if waiting[task]) - time.monotonic()
+
+    def finish(self) -> None:
+        self.listener.inbox.deliver()
+        self.mission.absorb(self.keeper.checked(self.mission.intake.drain()), self.now())
+        self.keeper.save(final=True)
+
+    @property
+    def silence(self) -> float:
+        return 0.0 if self.mission.heard is None else max(self.now() - self.mission.heard, 0.0)
+
+    @property
+    def stale(self) -> bool:
+        usual = min(self.listener.inbox.longest_wait.copy().values(), default=0.0)
+        return self.silence > max(AGE_AFTER_S, 3 * usual)
+
+    def _header(self, mission_time: float) -> Any:
+        return convert.header(mission_time + self.mission.intake.clock.leap, self.config.frame_id)
+
+    def _publish_field(self) -> None:
+        mission, estimator, self.changed = self.mission, self.mission.estimator, False
+        aged = (estimator.time or 0) + self.silence if self.stale or self.resumed else None
+        self.field = field = estimator.field(aged)
+        head, shape = self._header(field.time), (*estimator.area.grid().shape, -1)
+        heights = [trail[-1, 2] for trail in mission.trails.values()]
+        for index, display in enumerate(self.displays):
+            display.place(estimator.area.grid(), float(np.median(heights)) if heights else None)
+            mean, std = (part.reshape(shape)[..., index] for part in (field.mean, field.std))
+            display.publish(head, mean, std, float(np.ravel(field.background)[index]))
+        if self.config.threshold is not None:
+            self.displays[0].publish_exceedance(
+                head, field.exceedance(self.config.threshold).reshape(shape)[..., 0]
+            )
+        if self.oldest_arrival:
+            self.latency_ms, self.oldest_arrival = 1000 * (self.now() - self.oldest_arrival), None
+        self.extras_shown = self.ensemble_shown = False
+
+    def _publish_extras(self, field: Field) -> None:
+        self.extras_shown, head, mission = True, self._header(field.time), self.mission
+        try:
+            self.goals = mission.advice() if mission.trails else {}
+            mission.intake.warnings.pop("advice", None)
+        except StreamphyError as error:
+            self.goals, mission.intake.warnings["advice"] = {}, f"no advice: {error}"
+        for index, (vehicle, goal) in enumerate(self.goals.items()):
+            pose = PoseStamped(header=head)
+            pose.pose.position = convert.point(goal)
+            topics = ["next_sample"] * (index == 0) + [
+                f"next_sample/{topic_token(vehicle)}"
+            ] * bool(vehicle)
+            for topic in topics:
+                self._goal_publisher(topic, PoseStamped).publish(pose)
+                if mission.site.on_earth:
+                    lon, lat, *height = mission.site.to_earth(goal[None])[0].tolist()
+                    altitude = height[0] + self.config.geoid_offset_m if height else math.nan
+                    fix = NavSatFix(
+                        header=head,
+                        latitude=lat,
+                        longitude=(lon + 180) % 360 - 180,
+                        altitude=altitude,
+                    )
+                    fix.status.status = 0
+                    self._goal_publisher(f"{topic}/fix", NavSatFix).publish(fix)
+        mean = field.mean if len(self.displays) == 1 else field.mean[..., 0]
+        self.markers_out.publish(markers.scene(head, mission, self.displays[0], mean, self.goals))
+
+    def _goal_publisher(self, topic: str, kind: type) -> Any:
+        if topic not in self.goals_out:
+            self.goals_out[topic] = self.create_publisher(kind, topic, latched())
+        return self.goals_out[topic]
+
+    def _publish_ensemble(self) -> None:
+        """Frames stacked top to bottom: member, frame, variable, level, then y downwards."""
+        if (
+            self.mission.model
+            and self.mission.heard
+            and not self.ensemble_shown
+            and self.ensemble_out.get_subscription_count()
+        ):
+            self.ensemble_shown, ensemble = True, self.mission.estimator.ensemble()
+            rows = np.moveaxis(ensemble.frames, -1, 2)[..., ::-1, :]
+            self.ensemble_out.publish(
+                convert.image(self._header(ensemble.time), rows.reshape(-1, rows.shape[-1]))
+            )
+
+    def _publish_diagnostics(self) -> None:
+        inbox, now = self.listener.inbox, time.monotonic()
+        figures: dict[str, object] = {
+            "messages": inbox.received,
+            "messages_per_second": round(
+                (inbox.received - self.last_count) / (now - self.last_report), 1
+            ),
+            "latency_ms": round(self.latency_ms, 1),
+        }
+        self.last_count, self.last_report = inbox.received, now
+        floods = [f"{topic} floods its queue" for topic in inbox.dropped.copy()]
+        problems = list(
+            filter(None, [*inbox.problems.copy().values(), *floods, self.keeper.problem])
+        )
+        status = diagnostics.status(
+            self.get_fully_qualified_name(),
+            self.mission,
+            problems,
+            figures,
+            self.stale,
+            self.failure,
+        )
+        self.diagnostics_out.publish(
+            DiagnosticArray(header=convert.header(self.now(), ""), status=[status])
+        )
+        current = {*problems, *self.mission.intake.warnings.values()}
+        for problem in current - self.logged:
+            self.get_logger().warning(problem)
+        self.logged, self.failure = current, ""
+
+    def _on_query(self, cloud: PointCloud2) -> None:
+        self.jobs.append(lambda: self._answer(cloud))
+        self.wake()
+
+    def _answer(self, cloud: PointCloud2) -> None:
+        """Values at the cloud's stamp, or at the newest reading if that is later."""
+        mission, estimator = self.mission, self.mission.estimator
+        try:
+            columns = pointcloud.decode(cloud)
+            if (
+                cloud.header.frame_id not in ("", self.config.frame_id)
+                or not {"x", "y"} <= set(columns)
+                or len(columns["x"]) > MAX_QUERY_POINTS
+            ):
+                raise StreamphyError(
+                    f"send at most {MAX_QUERY_POINTS:,} points with x and y, in '{self.config.frame_id}'"
+                )
+            places = np.column_stack(
+                [columns["x"], columns["y"], columns.get("z", 0 * columns["x"])]
+            )
+            when = max(messages.stamp(cloud) - mission.intake.clock.leap, estimator.time or 0)
+            answer = estimator.query(mission.site.to_domain(places)[:, : mission.placer.dims], when)
+        except StreamphyError as error:
+            mission.intake.refuse("query/points", error)
+            return
+        mean, std = (part.reshape(len(places), len(mission.variables)).T for part in answer)
+        table = {"value": mean[0], "std": std[0]}
+        for index, variable in enumerate(mission.variables[1:], 1):
+            table |= {f"value_{variable.name}": mean[index], f"std_{variable.name}": std[index]}
+        self.answers_out.publish(convert.cloud(self._header(when), places, **table))
+
+    def _service(self, action: Callable[[], str]) -> Callable[[Any, Any], Any]:
+        """A callback that has the worker do `action`. DDS keeps the readings that come meanwhile."""
+
+        def callback(_: Any, response: Any) -> Any:
+            done: Future[str] = Future()
+
+            def job() -> None:
+                try:
+                    done.set_result(action())
+                except (StreamphyError, OSError, RuntimeError) as error:
+                    done.set_exception(error)
+
+            self.jobs.append(job)
+            self.wake()
+            try:
+                response.message, response.success = done.result(20), True
+            except Exception as error:
+                response.message = str(error) or "timed out"
+            return response
+
+        return callback
+
+    def _reset(self) -> str:
+        self.keeper.set_aside("the estimate was reset")
+        self.keeper.problem = ""
+        self.mission.reset()
+        self.goals = {}
+        if self.field:
+            self._publish_field()
+        return "the estimate is reset"
+
+    def _snapshot(self) -> str:
+        from ..reports.netcdf import write_snapshot  # xarray is large, and seldom needed here
+
+        place = (
+            self.keeper.path.parent
+            if self.keeper.path
+            else keeper.folder(self.get_fully_qualified_name())
+        )
+        path = place / f"snapshot-{time.time_ns()}.nc"
+        write_snapshot(path, self.mission)
+        return str(path)
+
+
+def main() -> int:
+    return run(FieldNode)

@@ -1,0 +1,104 @@
+"""RViz markers: a colour legend with units, vehicles, their tracks and goals, and a threshold."""
+
+import colorsys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Vector3
+from std_msgs.msg import ColorRGBA, Header
+from visualization_msgs.msg import Marker, MarkerArray
+
+from .. import drawing
+from ..arrays import Array
+from ..mission import Mission
+from .convert import point
+from .display import Display
+
+LEGEND = drawing.palette(drawing.VALUE_COLOURS)[np.linspace(0, 255, 32).astype(int)] / 255
+WHITE = (1.0, 1.0, 1.0)
+TRAIL_POINTS = 600  # for all vehicles together
+CONTOUR_SEGMENTS = 2000
+
+
+def _colour(rgb: Any) -> ColorRGBA:
+    red, green, blue = map(float, rgb)
+    return ColorRGBA(r=red, g=green, b=blue, a=1.0)
+
+
+def _marker(
+    group: str, kind: int, size: float, rgb: Any = WHITE, at: Any = (), **fields: Any
+) -> Marker:
+    marker = Marker(
+        ns=group, type=kind, scale=Vector3(x=size, y=size, z=size), color=_colour(rgb), **fields
+    )
+    marker.pose.position = point([*at, 0, 0])
+    return marker
+
+
+def _legend(display: Display, title: str, unit: float) -> Iterator[Marker]:
+    low, high = display.points.min(0), display.points.max(0)
+    x, ys = high[0] + 4 * unit, low[1] + 1.2 * unit * np.arange(len(LEGEND))
+    swatches = {"points": [point((x, y)) for y in ys], "colors": list(map(_colour, LEGEND))}
+    yield _marker("legend", Marker.CUBE_LIST, 1.25 * unit, **swatches)
+    for y, value in zip(np.linspace(ys[0], ys[-1], 3), np.linspace(*display.span, 3), strict=True):
+        yield _marker(
+            "legend", Marker.TEXT_VIEW_FACING, 2.5 * unit, at=(x + 6 * unit, y), text=f"{value:.5g}"
+        )
+    yield _marker(
+        "legend",
+        Marker.TEXT_VIEW_FACING,
+        2.5 * unit,
+        at=(x + 10 * unit, ys[-1] + 5 * unit),
+        text=title,
+    )
+
+
+def _vehicles(mission: Mission, goals: dict[str, Array], unit: float) -> Iterator[Marker]:
+    lift = (0, 0, unit if mission.placer.dims == 2 else 0)
+    for index, (name, trail) in enumerate(mission.trails.items()):
+        rgb = colorsys.hsv_to_rgb(0.95 + 0.13 * index, 0.55, 1)
+        stride = 1 + len(trail) * len(mission.trails) // TRAIL_POINTS
+        places = mission.site.to_map(trail[::-stride]) + lift
+        yield _marker("vehicles", Marker.SPHERE, 2 * unit, rgb, places[0])
+        if len(places) > 1:  # unnamed readings may come from anywhere, so they are not joined up
+            kind = Marker.LINE_STRIP if name else Marker.POINTS
+            yield _marker("tracks", kind, unit / 3, rgb, points=list(map(point, places)))
+        if name in goals:
+            yield _marker(
+                "goals", Marker.CUBE, 1.2 * unit, rgb, np.add([*goals[name], 0][:3], lift)
+            )
+
+
+def _threshold(
+    mission: Mission, display: Display, mean: Array, level: float, unit: float
+) -> Iterator[Marker]:
+    segments = drawing.contour(display.raster.grid, display.plane(mean), level)[:CONTOUR_SEGMENTS]
+    if len(segments):
+        ends = mission.site.to_map(segments.reshape(-1, 2))
+        yield _marker(
+            "contour", Marker.LINE_LIST, unit / 3, at=(0, 0, unit), points=list(map(point, ends))
+        )
+    peak = np.add([*display.points[np.nanargmax(mean)], 0][:3], (0, 0, unit))
+    yield _marker("peak", Marker.SPHERE, 1.5 * unit, (1, 0.1, 0.1), peak)
+    label = np.add(peak, (0, 3 * unit, 0))
+    yield _marker(
+        "peak", Marker.TEXT_VIEW_FACING, 2.5 * unit, at=label, text=f"{np.nanmax(mean):.3g}"
+    )
+
+
+def scene(
+    head: Header, mission: Mission, display: Display, mean: Array, goals: dict[str, Array]
+) -> MarkerArray:
+    unit, variable = float(np.ptp(display.points[:, :2], axis=0).max()) / 100, mission.variables[0]
+    title = f"{variable.name}\n[{variable.units}]" if variable.units else variable.name
+    markers = [
+        Marker(action=Marker.DELETEALL),
+        *_legend(display, title, unit),
+        *_vehicles(mission, goals, unit),
+    ]
+    if mission.config.threshold is not None:
+        markers += _threshold(mission, display, mean, mission.config.threshold, unit)
+    for index, marker in enumerate(markers):
+        marker.header, marker.id = head, index
+    return MarkerArray(markers=markers)
