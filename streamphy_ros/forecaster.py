@@ -1,5 +1,6 @@
 """TempO without torch: roll full frames, or an ensemble of estimates, forward."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,6 +36,7 @@ class Forecaster:
         variables = model.manifest.variables
         ranges = [((v.low - v.offset) / v.scale, (v.high - v.offset) / v.scale) for v in variables]
         low, high = np.array(ranges, "f4").T
+        self.climate = np.nan_to_num(model.spread(model.filter.mean.astype("f4")))
         self._limits = 2 * low - high, 2 * high - low
 
     @classmethod
@@ -79,24 +81,40 @@ class Forecaster:
     def forecast(self, ensemble: Array, steps: int) -> tuple[Array, Array]:
         """Mean and calibrated error bar (steps, *grid, C) from `Estimator.ensemble().frames`."""
         assert self.tempo is not None
-        means, variances = [], []
-        for lead, (mean, parts) in zip(range(steps), self.spreads(ensemble), strict=False):
-            weights = np.array(self.tempo.spread[min(lead, len(self.tempo.spread) - 1)], "f4")
-            means.append(mean)
-            variances.append(np.tensordot(weights, parts, 1))
+        means, variances, last = [], [], len(self.tempo.spread) - 1
+        for lead, (guesses, spreads) in zip(range(steps), self.parts(ensemble), strict=False):
+            blend, spread = self.tempo.blend[min(lead, last)], self.tempo.spread[min(lead, last)]
+            means.append(self.climate + np.tensordot(np.array(blend, "f4"), guesses, 1))
+            variances.append(np.tensordot(np.array(spread, "f4"), spreads, 1))
         return self._physical(np.stack(means), np.sqrt(variances))
 
-    def spreads(self, ensemble: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield the first member's normalised frame, and four variances (4, *grid, C) to weigh.
+    def parts(self, ensemble: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield what calibration weighs at each lead: three guesses and four variances.
 
-        They are the spread that grows from the other members, the spread that noise in the flow
-        adds, and the mean of each over the map, which covers errors in unexpected places.
+        The guesses, as departures from the climate, are the first member, the mean of all members,
+        and the linear dynamics; far ahead, a blend of them beats any one. The variances are the
+        spread that grows from the other members, the spread that noise in the flow adds, and the
+        mean of each over the map, which covers errors in unexpected places.
         """
+        model, (offset, scale, _) = self.model, self.model.units
+        start = (ensemble[0, 1][model.wet] - offset) / scale - model.filter.mean
+        coefficients = self._projection @ start.ravel()
         for frames in self.members(ensemble, NOISY_MEMBERS):
+            coefficients = model.filter.dynamics @ coefficients
+            guesses = np.stack([frames[0], frames.mean(0), self.climate]) - self.climate
+            guesses[2, model.wet] = model.filter.basis @ coefficients
             squares = (frames[1:] - frames[0]) ** 2
             local = np.stack([squares[:-NOISY_MEMBERS].mean(0), squares[-NOISY_MEMBERS:].mean(0)])
-            level = local[:, self.model.wet].mean(1).reshape(2, *[1] * self.model.wet.ndim, -1)
-            yield frames[0], np.concatenate([local, np.broadcast_to(level, local.shape)]) + 1e-12
+            level = local[:, model.wet].mean(1).reshape(2, *[1] * model.wet.ndim, -1)
+            yield guesses, np.concatenate([local, np.broadcast_to(level, local.shape)]) + 1e-12
+
+    @functools.cached_property
+    def _projection(self) -> Array:
+        """From a frame's departure from the climate to the filter's likeliest coefficients."""
+        fitted = self.model.filter
+        basis = fitted.basis.reshape(fitted.mean.size, -1)
+        weighted = basis.T / (fitted.residual.ravel() + 0.01)
+        return np.linalg.solve(weighted @ basis + np.eye(len(weighted)), weighted)
 
     def members(self, ensemble: Array, noisy: int = 0) -> Iterator[Array]:
         """Yield normalised frames, step after step. `noisy` more copies of the first get noise."""

@@ -78,7 +78,8 @@ class Track:
         between = (t0 <= times) & (times <= t1) & (t1 - t0 <= self.max_gap) & (t1 > t0)
         between &= a[:, RESETS] == b[:, RESETS]
         nearer: Array = np.abs(times - t1) <= np.abs(times - t0)
-        lone = np.where(nearer[:, None] | self.static, b, a)
+        lone = a.copy()
+        lone[nearer | self.static] = b[nearer | self.static]
         if not self.static:
             lone[np.abs(times - np.where(nearer, t1, t0)) > self.near_s] = np.nan
         b[:, TURN] *= np.where((a[:, TURN] * b[:, TURN]).sum(1, keepdims=True) < 0, -1, 1)

@@ -54,7 +54,11 @@ def numbers(cells: pd.Series, settings: Table, separator: str = "") -> Array:
     else:
         parsed = pd.to_numeric(cells, errors="coerce")
         if parsed.isna().any() or settings.missing or settings.decimal == ",":
-            text = _present(cells, settings).replace({"−": "-", r"[\s']": ""}, regex=True)
+            text = (
+                _present(cells, settings)
+                .str.normalize("NFKC")
+                .replace({"−": "-", r"[\s']": ""}, regex=True)
+            )
             if settings.decimal == "," or text.str.contains(",").any():
                 text = _with_points(text, settings, separator)
             parsed = pd.to_numeric(text, errors="coerce")

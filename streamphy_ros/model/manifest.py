@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from ..schema import Schema
 from .flow import Path, Solver
 from .hippo import Rule
 
 FORMAT = 1
-Weights = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 
 
 class Variable(Schema):
@@ -37,7 +36,16 @@ class Tempo(Schema):
     solver: Solver
     calls: int = Field(ge=1, le=1000)
     used: bool = False
-    spread: list[Weights] = Field([(1, 1, 0, 0)], min_length=1)  # of `Forecaster.spreads`
+    # For each lead time, the weights of the guesses and of the variances in `Forecaster.parts`.
+    blend: list[list[NonNegativeFloat]] = [[1, 0, 0]]
+    spread: list[list[NonNegativeFloat]] = [[1, 1, 0, 0]]
+
+    @model_validator(mode="after")
+    def _one_row_a_lead(self) -> "Tempo":
+        widths = {*map(len, self.blend)}, {*map(len, self.spread)}
+        if len(self.blend) != len(self.spread) or widths != ({3}, {4}):
+            raise ValueError("blend and spread need 3 and 4 weights for each lead time")
+        return self
 
 
 class Manifest(Schema):

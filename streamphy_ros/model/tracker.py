@@ -225,14 +225,14 @@ class Tracker:
             cells, weights = cells[first], weights[first]
         entries = cells * len(scale) + channel[first, None]
         gain = fitted.network_noise_gain if manifest.networks else 1
-        basis = fitted.basis.reshape(-1, fitted.basis.shape[-1])
+        basis = self.basis32.reshape(-1, fitted.basis.shape[-1])
         return Observations(
             rows[first],
             nearest[first],
             means[:, 0],
             1 - means[:, 1],
             (fitted.mean.take(entries) * weights).sum(1),
-            (weights[:, None] @ basis[entries])[:, 0],
+            np.einsum("nk,nkr->nr", weights.astype("f4"), basis.take(entries, 0)).astype(float),
             1 / precision + gain * (fitted.residual.take(entries) * weights).sum(1),
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Point
 from nav_msgs.msg import OccupancyGrid
-from sensor_msgs.msg import Image, PointCloud2, PointField
+from sensor_msgs.msg import Image, NavSatFix, PointCloud2, PointField
 from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
 
 from ..arrays import Array
@@ -24,6 +24,14 @@ def header(time: float, frame: str) -> Header:
 def point(place: Any) -> Point:
     x, y, z = [*map(float, place), 0.0][:3]
     return Point(x=x, y=y, z=z)
+
+
+def fix(head: Header, lat: float, lon: float, altitude: float) -> NavSatFix:
+    message = NavSatFix(
+        header=head, latitude=lat, longitude=(lon + 180) % 360 - 180, altitude=altitude
+    )
+    message.status.status = 0
+    return message
 
 
 def image(head: Header, rows: Array) -> Image:

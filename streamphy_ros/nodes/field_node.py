@@ -1,5 +1,6 @@
 """`field_node`: readings in; the field, its error bars, markers, advice and diagnostics out."""
 
+import itertools
 import math
 import time
 from collections import deque
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
-from sensor_msgs.msg import Image, NavSatFix, PointCloud2
+from sensor_msgs.msg import Image, PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
@@ -136,22 +137,14 @@ class FieldNode(StreamphyNode):
         for index, (vehicle, goal) in enumerate(self.goals.items()):
             pose = PoseStamped(header=head)
             pose.pose.position = convert.point(goal)
-            topics = ["next_sample"] * (index == 0) + [
-                f"next_sample/{topic_token(vehicle)}"
-            ] * bool(vehicle)
-            for topic in topics:
-                self._goal_publisher(topic, PoseStamped).publish(pose)
-                if mission.site.on_earth:
-                    lon, lat, *height = mission.site.to_earth(goal[None])[0].tolist()
-                    altitude = height[0] + self.config.geoid_offset_m if height else math.nan
-                    fix = NavSatFix(
-                        header=head,
-                        latitude=lat,
-                        longitude=(lon + 180) % 360 - 180,
-                        altitude=altitude,
-                    )
-                    fix.status.status = 0
-                    self._goal_publisher(f"{topic}/fix", NavSatFix).publish(fix)
+            goals: dict[str, Any] = {"next_sample": pose}
+            if mission.site.on_earth:
+                lon, lat, *height = mission.site.to_earth(goal[None])[0].tolist()
+                altitude = height[0] + self.config.geoid_offset_m if height else math.nan
+                goals["next_fix"] = convert.fix(head, lat, lon, altitude)
+            suffixes = [""] * (index == 0) + [f"/{topic_token(vehicle)}"] * bool(vehicle)
+            for (topic, message), suffix in itertools.product(goals.items(), suffixes):
+                self._goal_publisher(topic + suffix, type(message)).publish(message)
         mean = field.mean if len(self.displays) == 1 else field.mean[..., 0]
         self.markers_out.publish(markers.scene(head, mission, self.displays[0], mean, self.goals))
 

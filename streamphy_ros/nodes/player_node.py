@@ -19,7 +19,7 @@ from .base import StreamphyNode, latched, run
 START_DELAY_S = 4.0  # for the other nodes to start, and to find these publishers
 CLOCK_PERIOD_S = 0.02
 OWN_OUTPUTS = ("/clock", "/rosout", "/parameter_events", "/diagnostics")
-OWN_PARTS = {"field", "forecast", "markers", "next_sample"}
+OWN_PARTS = {"field", "forecast", "markers", "next_sample", "next_fix"}
 
 
 class PlayerNode(StreamphyNode):

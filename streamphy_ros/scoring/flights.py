@@ -55,5 +55,5 @@ def reconstruct(
     for frame in readings:
         estimator.update(*frame)
         estimates.append(estimator.query(record.points[cells], frame[0]))
-    both = np.array(estimates).reshape(len(readings), 2, -1, record.truth.shape[-1])
+    both: Array = np.array(estimates).reshape(len(readings), 2, -1, record.truth.shape[-1])
     return both[:, 0], both[:, 1]

@@ -39,7 +39,9 @@ def compress(bins: Array, capacity: int, scales: Array) -> Array:
     while len(bins) > capacity:
         age = (bins[:, TIME].max() - bins[:, TIME]) / scales[3]
         source = np.unique(bins[:, SOURCE], return_inverse=True)[1] % 32 / 2
-        where = np.column_stack([bins[:, PLACE] / scales[:3], np.log1p(age), source])
+        # The field wanders like a random walk in time, so its change grows as the root of age.
+        elapsed = np.sqrt(2 * np.log1p(age))
+        where = np.column_stack([bins[:, PLACE] / scales[:3], elapsed, source])
         if len(bins) > 4 * capacity:  # a flood: hash it onto ever coarser lattices first
             primes = np.array([1, 1_000_003, 998_244_353_007, 73_856_093_019_349, 7_919_011])
             keys = np.floor((where - where.min(0)) / cell).astype(np.int64) @ primes
@@ -49,7 +51,7 @@ def compress(bins: Array, capacity: int, scales: Array) -> Array:
         index = np.arange(len(bins))
         partner = np.where(nearest[:, 1] == index, nearest[:, 0], nearest[:, 1])
         cost = distance[:, 1] * bins[:, COUNT] ** 0.25 / (1 + age / RELEVANT_AGES) ** 2
-        cost[age == 0] *= 10  # a frame that was read at once stays whole, if it fits
+        cost[age == 0] *= 30  # a frame that was read at once stays whole, if it fits
         cheapest = np.argsort(cost, kind="stable")[: len(bins) // 2]
         groups, taken, excess = index.copy(), set[int](), len(bins) - int(0.97 * capacity)
         for a, b in zip(cheapest.tolist(), partner[cheapest].tolist(), strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array
 from ..grid import Grid
@@ -24,6 +25,10 @@ CONTEXT = 16  # readings on either side of a step that can vouch for a spike
 CHECKED = 160  # readings of a step that are checked against their prediction
 LEAST_WIDENING = 1.2  # fitted scales are uncertain too, and real errors have heavy tails
 UNKNOWN_STD = 1e6  # before the first reading
+
+# NumPy and SciPy each bring a pool of BLAS threads. Used in turn, as here, one spins while the
+# other works, which takes over twice as long as a single thread.
+one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Survey:
     def posterior(self, state: SurveyState, rows: Array, now: float) -> "SurveyPosterior":
         return SurveyPosterior(self._fold(state, rows, NO_ROWS, _hold), self.floor)
 
+    @one_thread
     def _fold(
         self, state: SurveyState, rows: Array, ahead: Array, how: Callable[..., Channel]
     ) -> SurveyState:
@@ -173,6 +179,7 @@ class SurveyPosterior:
     def _seconds(self, time: float) -> float:
         return (time - self.state.anchor) / 1e6
 
+    @one_thread
     def _stack(
         self, shape: tuple[int, ...], decode: Callable[[Process], tuple[Array, Array]]
     ) -> tuple[Array, Array]:
@@ -186,10 +193,12 @@ class SurveyPosterior:
     def on(self, grid: Grid, time: float) -> tuple[Array, Array]:
         return self._stack(grid.shape, lambda p: p.on(grid, self._seconds(time)))
 
+    @one_thread
     def background(self, time: float) -> Array:
         levels = [p.background(self._seconds(time)) if p else 0.0 for p in self.processes]
         return np.maximum(levels, self.floor)
 
+    @one_thread
     def covariance(self, points: Array, time: float) -> Array:
         process = self.processes[0]
         if process is None:

@@ -3,13 +3,12 @@
 import itertools
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 
 from streamphy_ros import Estimator
 from streamphy_ros.arrays import Array
 from streamphy_ros.forecaster import Forecaster
 from streamphy_ros.model.folder import Model
-from streamphy_ros.model.manifest import Weights
 from streamphy_ros.scoring.flights import Record, fly, reconstruct
 from streamphy_ros.scoring.metrics import vrmse
 
@@ -20,8 +19,9 @@ from .records import expected_patterns
 
 HISTORY_FRAMES = 15
 LEADS = 40
+DECIDING_LEADS = 10
 MARGIN = 0.98  # TempO has to beat the filter by this much, so that luck does not choose it
-SPREAD_CELLS = 300
+SPREAD_CELLS = 400
 
 
 def _record(history: History, model: Model, rows: Array) -> Record:
@@ -56,42 +56,52 @@ def against_no_model(
 def calibrate_forecast(
     model: Model, history: History, recipe: Recipe, budget: Budget
 ) -> dict[str, list[float]]:
-    """Decide whether TempO is used, and fit its spread by lead. Return each method's RMSE by lead."""
-    tempo, (_, scale, _) = model.manifest.tempo, model.units
+    """Decide whether TempO is used, and fit its weights by lead. Return RMSEs by lead."""
+    tempo, (offset, scale, _) = model.manifest.tempo, model.units
     assert tempo is not None
     rng, forecaster = np.random.default_rng(recipe.seed + 3), Forecaster(model)
     known = min(HISTORY_FRAMES, history.longest // 2)
-    leads = min(LEADS, max(history.longest - known - 10, history.longest // 3))
-    patterns = itertools.cycle(expected_patterns(recipe).values())
+    leads = min(LEADS, max(history.longest - known - 5, history.longest // 3))
+    windows = history.windows(5 if budget.steps else 300, known + leads, rng)
     squares, samples = [], []
-    for rows, pattern in zip(
-        history.windows(5 if budget.steps else 300, known + leads, rng), patterns, strict=False
-    ):
+    for rows, pattern in zip(windows, itertools.cycle(expected_patterns(recipe).values())):
         record, estimator = _record(history, model, rows), Estimator(model=model)
         fly(estimator, record.sample(pattern, recipe.noise * scale, rng)[:known])
-        steps = itertools.islice(forecaster.spreads(estimator.ensemble().frames), leads)
-        mean, parts = (np.stack(part)[..., history.wet, :] for part in zip(*steps, strict=True))
-        plain = np.stack([estimator.query(record.points, time)[0] for time in record.times[known:]])
-        guesses = [model.physical(mean, mean)[0], plain, estimator.query(record.points)[0][None]]
-        errors = [
-            (g.reshape(len(g), *mean.shape[1:]) - record.truth[known:]) / scale for g in guesses
-        ]
-        squares.append(np.nanmean(np.square(errors), axis=(2, 3)))
         cells = rng.permutation(len(record.points))[:SPREAD_CELLS]
-        sample = np.concatenate([errors[0][:, None] ** 2, parts], 1)[:, :, cells]
-        samples.append(sample.reshape(leads, 5, -1))
+        steps = itertools.islice(forecaster.parts(estimator.ensemble().frames), leads)
+        parts = np.array([np.concatenate(step)[:, history.wet][:, cells] for step in steps])
+        plain = np.array(
+            [estimator.query(record.points[cells], t)[0] for t in record.times[known - 1 :]]
+        )
+        truth, plain = (
+            (values.reshape(len(values), len(cells), -1) - offset) / scale
+            - model.filter.mean[cells]
+            for values in (record.truth[known:, cells], plain)
+        )
+        squares.append(
+            [
+                np.nanmean((guess - truth) ** 2, (1, 2))
+                for guess in (parts[:, 0], plain[1:], plain[0])
+            ]
+        )
+        samples.append(np.concatenate([truth[:, None], parts], 1).reshape(leads, 8, -1))
         if budget.spent and len(squares) >= 3:
             break
     rmse = np.exp(np.log(np.array(squares) + 1e-12).mean(0) / 2)
-    tempo.used = bool(np.log(rmse[0] / rmse[1]).mean() < np.log(MARGIN))
-    tempo.spread = [_fit_spread(lead[0], lead[1:]) for lead in np.concatenate(samples, 2)]
+    tempo.used = bool(np.log(rmse[0] / rmse[1])[:DECIDING_LEADS].mean() < np.log(MARGIN))
+    # Each record counts by its own error, so that sparse patterns do not set the blend for all.
+    sizes = np.sqrt(np.array(squares)[:, 0].T + 1e-12).repeat(samples[0].shape[2], 1)
+    tempo.blend, tempo.spread = [], []
+    for sample, size in zip(np.concatenate(samples, 2), sizes, strict=True):
+        sample, size = sample[:, np.isfinite(sample[0])], size[np.isfinite(sample[0])] ** 0.5
+        blend = nnls((sample[1:4] / size).T, sample[0] / size)[0]
+        tempo.blend.append(blend.round(4).tolist())
+        tempo.spread.append(_fit_spread((blend @ sample[1:4] - sample[0]) ** 2, sample[4:]))
     return dict(zip(("tempo", "filter", "persistence"), rmse.round(4).tolist(), strict=True))
 
 
-def _fit_spread(squared: Array, parts: Array) -> Weights:
+def _fit_spread(squared: Array, parts: Array) -> list[float]:
     """The likeliest weights with which the variances (4, N) add up to the squared errors."""
-    known = np.isfinite(squared)
-    squared, parts = squared[known], parts[:, known]
 
     def misfit(logs: Array) -> tuple[float, Array]:
         total = np.exp(logs) @ parts
@@ -101,5 +111,4 @@ def _fit_spread(squared: Array, parts: Array) -> Weights:
     logs = minimize(misfit, np.full(4, -1.0), jac=True, bounds=[(-9, 9)] * 4).x
     # A miss is worse than a wide bar, and new runs differ more than validation runs do.
     widening = max(1, np.quantile(squared / (np.exp(logs) @ parts), 0.97) / 4)
-    a, b, c, d = (float(f"{weight:.3g}") for weight in widening * np.exp(logs))
-    return a, b, c, d
+    return [float(f"{weight:.3g}") for weight in widening * np.exp(logs)]

@@ -21,6 +21,7 @@ MAX_RANK = 512
 LANDMARKS = 2048
 MAX_PAIRS = 8000
 MAX_VALUES = 2**27
+PLAIN_SHARPNESS = 4  # how much faster than the taper the plain covariance falls off
 MAX_RADIUS = 0.999
 CYCLE_DRIFT = 0.2  # share of a cycle's variance that is renewed in each period
 
@@ -31,6 +32,7 @@ class Choice:
     taper: float
     ridge: float
     cycles_s: tuple[float, ...]
+    shrink: float = 0.0
 
 
 class Fitter:
@@ -46,7 +48,7 @@ class Fitter:
         self.places = torch.tensor(_places(history)).float()
         self.order = torch.tensor(rng.exponential(size=len(self.places)))
         self.anomalies = functools.lru_cache(1)(self._anomalies)
-        self.modes = functools.lru_cache(4)(self._modes)
+        self.modes = functools.lru_cache(3)(self._modes)
 
     def _anomalies(
         self, cycles_s: tuple[float, ...]
@@ -66,31 +68,49 @@ class Fitter:
         lagged = [a.T @ b / len(a) for a, b in [(before, before), (after, before), (after, after)]]
         return patterns, values, landmarks, lagged
 
-    def _modes(self, taper: float, cycles_s: tuple[float, ...]) -> tuple[Array, ...]:
+    def _modes(self, taper: float, shrink: float, cycles_s: tuple[float, ...]) -> tuple[Array, ...]:
         """Patterns, total variance, basis (entries, R), and the coefficients' three covariances."""
         patterns, values, landmarks, lagged = self.anomalies(cycles_s)
+        total, marks = values.square().mean(0), values[:, landmarks] / len(values)
+        persistence = float(lagged[1].trace() / lagged[0].trace().clamp(min=1e-12))
+        channel = torch.arange(len(total)) % len(self.history.variables)
 
-        def weights(rows: slice | Tensor) -> Tensor | float:
+        def regularised(covariance: Tensor, rows: slice | Tensor, lag: float = 1.0) -> Tensor:
+            """Taper a covariance with the landmarks, and mix in a plain one of distance alone."""
             if not taper:
-                return 1.0
+                return covariance
             distance = torch.cdist(self.places[rows], self.places[landmarks]) / taper
-            return distance.square_().clamp_(max=60).mul_(-0.5).exp_()
+            covariance = covariance * distance.square().clamp_(max=60).mul_(-0.5).exp_()
+            if not shrink:
+                return covariance
+            distance.mul_(PLAIN_SHARPNESS).clamp_(max=30)
+            plain = (
+                (1 + distance) * distance.neg().exp_() * (channel[rows, None] == channel[landmarks])
+            )
+            return covariance.lerp_(
+                plain.mul_(torch.outer(total[rows].sqrt(), lag * total[landmarks].sqrt())), shrink
+            )
 
-        near, marks = weights(landmarks), values[:, landmarks] / len(values)
-        variances, vectors = torch.linalg.eigh(values[:, landmarks].T @ marks * near)
+        variances, vectors = torch.linalg.eigh(
+            regularised(values[:, landmarks].T @ marks, landmarks)
+        )
         rank = min(MAX_RANK, max(1, int((variances > 2e-7 * variances[-1]).sum())))
         whiten = (vectors[:, -rank:] / variances[-rank:].clamp(min=1e-9).sqrt()).flip(1)
         if taper:
             parts = chunks(values.shape[1], len(landmarks))
-            basis = torch.cat([(values[:, p].T @ marks * weights(p)) @ whiten for p in parts])
+            basis = torch.cat([regularised(values[:, p].T @ marks, p) @ whiten for p in parts])
         else:
             basis = values.T @ (marks @ whiten)
-        moments = [whiten.T @ (covariance * near) @ whiten for covariance in lagged]
-        parts_out = (patterns, values.square().mean(0), basis.half(), *moments)
-        return tuple(part.double().numpy() for part in parts_out)
+        lags = zip(lagged, (1, persistence, 1), strict=True)
+        moments = [
+            whiten.T @ regularised(covariance, landmarks, lag) @ whiten for covariance, lag in lags
+        ]
+        return tuple(
+            part.double().cpu().numpy() for part in (patterns, total, basis.half(), *moments)
+        )
 
     def fit(self, choice: Choice) -> Filter:
-        patterns, total, basis, *moments = self.modes(choice.taper, choice.cycles_s)
+        patterns, total, basis, *moments = self.modes(choice.taper, choice.shrink, choice.cycles_s)
         basis = basis[:, : choice.rank]
         residual = np.maximum(total - (basis**2).sum(1), 0) + 1e-5
         c00, c10, c11 = (moment[: choice.rank, : choice.rank] for moment in moments)

@@ -97,8 +97,8 @@ def _choose(
     assert budget.checkpoints is not None
     saved = budget.checkpoints / "choice.json"
     if cluster.agreed(saved.exists()):
-        rank, taper, ridge, cycles = json.loads(saved.read_text())
-        return Choice(rank, taper, ridge, tuple(cycles))
+        rank, taper, ridge, cycles, shrink = json.loads(saved.read_text())
+        return Choice(rank, taper, ridge, tuple(cycles), shrink)
     choice = cluster.agreed(reconstruction.choose_filter(fitter, batches, recipe, budget))
     if not cluster.rank():
         saved.write_text(json.dumps(dataclasses.astuple(choice)))

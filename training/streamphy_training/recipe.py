@@ -64,6 +64,7 @@ class Recipe(Schema):
     rank: PositiveInt | None = None
     taper: NonNegativeFloat | None = None  # as a share of the domain's size; 0 is none
     ridge: PositiveFloat | None = None  # pulls fitted dynamics towards plain decay
+    shrink: float | None = Field(None, ge=0, le=1)  # towards a covariance of distance alone
     cycles_s: list[PositiveFloat] | None = None
     networks: NetworkRecipe = NetworkRecipe()
     forecast: ForecastRecipe = ForecastRecipe()

@@ -14,7 +14,7 @@ from streamphy_ros.model.folder import CALENDAR_FROM_S, Filter
 from .basis import Choice, Fitter
 from .descent import Budget, descend
 from .filtering import BatchFilter, errors, vrmse
-from .history import History
+from .history import RECORD, History
 from .recipe import Recipe
 from .records import Batch, training_batch
 from .streamphy import StreamPhy
@@ -51,26 +51,28 @@ def choose_filter(fitter: Fitter, batches: Batches, recipe: Recipe, budget: Budg
     long = sum(map(len, history.runs)) > 2000
     options: list[tuple[str, object]] = [
         ("cycles_s", possible_cycles(history)),
-        ("taper", 0.25 if long else 0.12),
-        ("rank", 256),
-        ("ridge", 0.3),
-        ("rank", 512),
-        ("taper", 0.5),
-        ("ridge", 1e-4 if long else 1e3),
-        ("taper", 0.12 if long else 0.0),
-        ("taper", 0.06),
-        ("rank", 64),
+        ("taper", 0.25 if long else 0.5),
+        ("shrink", 0.1 if long else 0.7),
+        ("ridge", 0.01 if long else 3.0),
+        ("rank", 256 if long else 512),
+        ("shrink", 0.0),
+        ("ridge", 0.3 if long else 0.03),
+        ("taper", 0.5 if long else 0.12),
+        ("taper", 1.0),
+        ("rank", 64 if long else 128),
     ]
-    fixed = recipe.model_dump(include={"rank", "taper", "ridge", "cycles_s"}, exclude_none=True)
+    fixed = recipe.model_dump(
+        include={"rank", "taper", "ridge", "shrink", "cycles_s"}, exclude_none=True
+    )
     if "cycles_s" in fixed:
         fixed["cycles_s"] = tuple(fixed["cycles_s"])
-    best = Choice(128, 0.0, 0.01, ()) if long else Choice(256, 0.25, 0.03, ())
+    best = Choice(128, 0.0, 1e-3, ()) if long else Choice(256, 0.25, 0.3, (), 0.2)
     best = dataclasses.replace(best, **fixed)
 
     def cost(choice: Choice) -> float:
         runner = BatchFilter(fitter.fit(choice), history, list(choice.cycles_s), recipe.noise)
-        # Doubling the rank must gain 1.5%, since it slows every step on the vehicle.
-        return overall(scores(runner, batches, None)) * 1.015 ** math.log2(choice.rank)
+        # Doubling the rank must gain 0.6%, since it slows every step on the vehicle.
+        return overall(scores(runner, batches, None)) * 1.006 ** math.log2(choice.rank)
 
     costs, slowest = {best: cost(best)}, 0.0
     for key, value in tqdm([o for o in options if o[0] not in fixed], desc="Choosing the filter"):
@@ -140,4 +142,9 @@ def calibrate(
     typical, rare = np.quantile(z, [0.965, 0.98]) / 2
     # A plume is mostly easy clean air. The RMS stops that from excusing narrow bars inside it.
     scale = max(typical, min(np.sqrt(np.mean(z**2)), rare), 1e-3)
+    # The fewer records there were to check, the more the future may differ from them.
+    frames = np.unique(
+        np.concatenate([b.rows.ravel() for group in batches.values() for b in group])
+    )
+    scale *= 1 + 0.35 / math.sqrt(max(len(frames) / RECORD, 1))
     return float(scale), max(float(np.quantile(np.concatenate(surprises), 0.999)), 1.0)

@@ -1,0 +1,30 @@
+# Checked with actionlint, but not yet run.
+name: ROS
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  colcon:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        distro: [humble, jazzy]
+    container: ros:${{ matrix.distro }}
+    env:
+      PIP_BREAK_SYSTEM_PACKAGES: "1"
+      ROS_AUTOMATIC_DISCOVERY_RANGE: LOCALHOST
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install Python libraries, keeping the distribution's NumPy
+        run: |
+          apt-get update && apt-get install --yes python3-pip
+          pip install "numpy==$(python3 -c 'import numpy; print(numpy.__version__)')" -r requirements.txt
+      - name: Build and test
+        run: |
+          source "/opt/ros/${{ matrix.distro }}/setup.bash"
+          colcon build
+          colcon test --event-handlers console_direct+ --return-code-on-test-failure

@@ -1,0 +1,94 @@
+"""Ten million readings over a simulated month, with gaps, clock jumps, spikes and junk."""
+
+import sys
+import time
+from types import SimpleNamespace as Message
+
+import numpy as np
+import psutil
+
+from common import table, unseen_runs
+from streamphy_ros.config import Config
+from streamphy_ros.mission import Mission
+
+DAYS, CLOUDS, POINTS = 30, 84, 4000  # clouds a day
+FIELDS = [
+    Message(name=name, offset=4 * k, datatype=7)
+    for k, name in enumerate(["x", "y", "value", "platform"])
+]
+
+
+def cloud(when, table):
+    head, data = (
+        Message(stamp=Message(sec=int(when), nanosec=0), frame_id="map"),
+        table.astype("<f4").tobytes(),
+    )
+    return Message(
+        header=head,
+        height=1,
+        width=len(table),
+        fields=FIELDS,
+        is_bigendian=False,
+        point_step=16,
+        row_step=len(data),
+        data=data,
+    )
+
+
+def soak(model):
+    """Every day shows the same frames, so that days can be compared. Each cloud is one frame."""
+    (run,), rng = unseen_runs("plume", 1), np.random.default_rng(0)
+    mission = Mission(Config(model=model, bounds=run.grid.bounds.tolist(), shape=[48, 64]))
+    now = 1000.0  # the receiver boots in 1970, and its clock is set on the third day
+    for day in range(DAYS):
+        errors, began = [], time.process_time()
+        now += 1.7e9 * (day == 2)
+        for index in range(CLOUDS):
+            now += 4 if index else 86400 - 4 * (CLOUDS - 1)
+            frame, cells = (
+                run.truth[63 - abs(index - 63), :, 0],
+                rng.integers(len(run.points), size=POINTS),
+            )
+            rows = np.column_stack(
+                [
+                    run.points[cells] + rng.uniform(-1, 1, (POINTS, 2)),
+                    frame[cells] + rng.normal(0, 0.04, POINTS),
+                    cells % 10,
+                ]
+            )
+            rows[:3, 2], rows[3, 0] = (np.nan, 1e30, 500 if index % 9 == 0 else np.inf), np.nan
+            short = cloud(now, rows[:9])
+            short.width = 99
+            for message in [cloud(now, rows), short, *[cloud(now + 9e7, rows[:9])] * (index == 40)]:
+                mission.intake.feed("readings", message, now)
+            mission.absorb(mission.intake.drain(now), now)
+            if index % 12 == 11:
+                errors.append(np.mean((mission.estimator.field().mean.ravel() - frame) ** 2))
+        if day in (0, 1, 9, DAYS - 1):
+            timeline = mission.estimator.timeline
+            least = np.linalg.eigvalsh(
+                timeline.posterior().covariance(run.points[::10], timeline.newest)
+            ).min()
+            yield [
+                model or "none",
+                day + 1,
+                f"{mission.taken:,}",
+                np.sqrt(np.mean(errors)),
+                time.process_time() - began,
+                psutil.Process().memory_info().rss // 2**20,
+                least > 0,
+            ]
+    print(dict(mission.rejected), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    header = [
+        "Model",
+        "Day",
+        "Readings so far",
+        "RMSE",
+        "CPU seconds that day",
+        "MB",
+        "Covariance valid",
+    ]
+    table(header, (row for model in ("plume", "") for row in soak(model)))

@@ -1,0 +1,44 @@
+"""No model, real stations: NOAA daily maxima at a hidden fifth of the sites, beside PyKrige."""
+
+import numpy as np
+import pyproj
+from pykrige.ok import OrdinaryKriging
+
+from common import DATA, table
+from streamphy_ros import Estimator
+from streamphy_ros.scoring.metrics import coverage, rmse
+
+DAY = 86400.0
+
+
+def load():
+    folder = DATA / "logs" / "noaa_daily_stations"
+    _, lat, lon = np.loadtxt(folder / "Stationinfo.dat").T
+    values = np.loadtxt(folder / "Tmax_1990.dat")
+    places = np.column_stack(pyproj.Proj(proj="aeqd", lon_0=lon.mean(), lat_0=lat.mean())(lon, lat))
+    return np.column_stack([lon, lat]), places, np.where(values < -999, np.nan, values)
+
+
+def row(first, days=60, variograms=("linear", "spherical", "exponential", "gaussian")):
+    _, places, values = load()
+    hidden = np.random.default_rng(first).random(len(places)) < 0.2
+    estimator, ours, kriged = Estimator(), [], []
+    for day in range(first, first + days):
+        read = ~hidden & np.isfinite(values[day])
+        estimator.update(day * DAY, places[read], values[day, read])
+        ours.append(estimator.query(places[hidden]))
+        fits = [OrdinaryKriging(*places[read].T, values[day, read], name) for name in variograms]
+        kriged.append([fit.execute("points", *places[hidden].T)[0] for fit in fits])
+    truth, (mean, std) = values[first : first + days, hidden], np.swapaxes(ours, 0, 1)
+    best = min(rmse(guess, truth) for guess in np.swapaxes(kriged, 0, 1))
+    return [
+        f"{first} to {first + days}",
+        best,
+        rmse(mean, truth),
+        f"{coverage(mean, std, truth):.1%}",
+    ]
+
+
+if __name__ == "__main__":
+    header = ["Days", "PyKrige, best of four variograms (°F)", "Ours (°F)", "Within 2 bars"]
+    table(header, map(row, (365, 820, 1300)))

@@ -1,0 +1,108 @@
+import errno
+import os
+
+import numpy as np
+import pytest
+
+from streamphy_ros import Estimator, Forecaster, StreamphyError, state
+from streamphy_ros.config import Config
+from streamphy_ros.mission import Mission
+from streamphy_ros.nodes.keeper import Keeper
+from streamphy_ros.readings import pack
+from support import EPOCH, ROOT, survey
+
+SAMPLES = ROOT / "test" / "samples"
+
+
+def started(path, **settings):
+    mission = Mission(Config(state_file=str(path), **settings))
+    keeper = Keeper(mission, "node", False)
+    return mission, keeper, keeper.resume(EPOCH)
+
+
+def rows_of(count):
+    time, points, values = survey(count)
+    return pack(EPOCH + time, points, values[:, None] - 12, source=1 + np.arange(count) % 3)[:, 0]
+
+
+@pytest.mark.parametrize("model", ["", "plume"])
+def test_a_resumed_mission_equals_one_that_never_stopped(tmp_path, model):
+    rows = rows_of(900)
+    late = np.arange(900) == 790
+    first, keeper, _ = started(tmp_path / "state", model=model)
+    first.absorb(rows[:800][~late[:800]], EPOCH)
+    keeper.save(final=True)
+    second, _, resumed = started(tmp_path / "state", model=model)
+    for mission in (first, second):
+        mission.absorb(np.concatenate([rows[800:], rows[late]]), EPOCH)
+    assert resumed and not second.rejected["too_late"]
+    np.testing.assert_array_equal(second.estimator.field().mean, first.estimator.field().mean)
+
+
+@pytest.mark.parametrize(
+    ("settings", "damage", "cause"),
+    [
+        ({"model": "plume"}, None, "another variables"),
+        ({"origin": [1, 2]}, None, "another site"),
+        ({}, slice(2000), "cannot read"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_set_aside_whole(tmp_path, settings, damage, cause):
+    mission, keeper, _ = started(tmp_path / "state")
+    mission.absorb(rows_of(50), EPOCH)
+    keeper.save(final=True)
+    content = keeper.path.read_bytes()[damage or slice(None)]
+    keeper.path.write_bytes(content)
+    mission, keeper, resumed = started(tmp_path / "state", **settings)
+    assert not resumed and mission.estimator.time is None and cause in keeper.problem
+    assert [file.read_bytes() for file in tmp_path.glob("state*")] == [
+        content
+    ] and not keeper.path.exists()
+
+
+def test_a_start_at_another_site_does_not_inherit_the_map(tmp_path):
+    mission, keeper, _ = started(tmp_path / "state")
+    mission.site.anchor(47.0, 8.0, 0.0)
+    mission.absorb(rows_of(50), EPOCH)
+    keeper.save(final=True)
+    mission, keeper, resumed = started(tmp_path / "state")
+    far = pack(
+        EPOCH + 99, mission.site.from_earth(np.array([[9.0, 47, 0]]))[:, :2], np.ones((1, 1))
+    )[:, 0]
+    mission.absorb(keeper.checked(far), EPOCH)
+    assert resumed and "another site" in keeper.problem and mission.site.origin[:2] == (47, 9)
+    assert np.abs(mission.estimator.area.grid().bounds).max() < 10
+
+
+def test_a_full_disk_keeps_the_last_state(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    mission, keeper, _ = started(tmp_path / "state")
+    mission.absorb(rows_of(50), EPOCH)
+    keeper.save(final=True)
+    monkeypatch.setattr(os, "fsync", full)
+    mission.absorb(rows_of(60), EPOCH)
+    keeper.save(final=True)
+    assert "No space" in keeper.problem and len(state.read(keeper.path)["rows"]) == 50
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    state.write(tmp_path / "state", {"format": 99})
+    with pytest.raises(StreamphyError, match="format 99.*upgrade"):
+        state.read(tmp_path / "state")
+
+
+@pytest.mark.parametrize("version", sorted(SAMPLES.glob("format-*")), ids=lambda path: path.name)
+def test_files_of_every_released_format_still_load(version):
+    """The samples are never regenerated. `expected.npz` holds what their release made of them."""
+    with np.load(version / "expected.npz") as expected:
+        for name, model in [("survey", ""), ("tracker", str(version / "model"))]:
+            mission = Mission(Config(model=model, shape=[6, 8]))
+            mission.restore(state.read(version / f"{name}.npz"))
+            assert (
+                np.abs(mission.estimator.field().mean - expected[name]).max()
+                < 0.1 * expected[name].std()
+            )
+    assert np.isfinite(Forecaster.load(version / "model").rollout(np.ones((2, 6, 8)), 2)).all()
+    assert Estimator.load(version / "model").field().mean.shape == (6, 8)

@@ -1,0 +1,262 @@
+import signal
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import OccupancyGrid
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import Image, NavSatFix, PointCloud2, Temperature
+from std_srvs.srv import Trigger
+from visualization_msgs.msg import MarkerArray
+
+from ros_rig import pixels
+from streamphy_ros import Estimator
+from streamphy_ros.config import Config
+from streamphy_ros.drawing import Raster
+from streamphy_ros.grid import Grid
+from streamphy_ros.inputs import pointcloud
+from streamphy_ros.inputs.messages import stamp
+from streamphy_ros.inputs.site import Site
+from streamphy_ros.nodes import convert
+from streamphy_ros.nodes.base import latched
+from streamphy_ros.scoring.metrics import rmse
+from streamphy_ros.simulation.sampling import STANDARD
+from support import EPOCH, Message, real, survey, unseen, write_bag
+
+BEST_EFFORT = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+def cloud(time, points, values):
+    return convert.cloud(convert.header(time, "map"), np.atleast_2d(points), value=np.ravel(values))
+
+
+def test_readings_become_the_field_the_forecast_and_answers(ros):
+    nodes = [
+        ros.start(name, model="vorticity", threshold=1, horizon=5, rate=20)
+        for name in ("field_node", "forecast_node")
+    ]
+    means, ahead = ros.listen(Image, "field/mean"), ros.listen(Image, "forecast/mean")
+    out, api, record = (
+        ros.publisher(PointCloud2, "readings", subscribers=2),
+        Estimator.load("vorticity"),
+        unseen("vorticity", 20),
+    )
+    broken = cloud(EPOCH, (0.5, 0.5), 1)
+    broken.width = 9
+    out.publish(broken)
+    for when, points, values in record.sample(
+        STANDARD["uniform 1%"], 0.02, np.random.default_rng(0)
+    )[:15]:
+        out.publish(cloud(EPOCH + when, points, values))
+        api.update(EPOCH + when, points, values.astype("f4"))
+    ros.until(lambda: ros.status().get("readings") == str(15 * 41))
+    field, truth = api.field(), record.truth.reshape(20, 64, 64)
+    np.testing.assert_allclose(pixels(ros.stamped(means, EPOCH + 15)), field.mean, atol=1e-5)
+    assert (
+        rmse(field.mean, truth[14]) < 0.05
+        and ros.status()["rejected_bad_message"] == "1"
+        and ros.status()["rejected_duplicate"] == "0"
+    )
+
+    # A subscriber that comes late still gets the last of everything.
+    np.testing.assert_allclose(
+        pixels(ros.stamped(ros.listen(Image, "field/std"), EPOCH + 15)), field.std, atol=1e-5
+    )
+    np.testing.assert_allclose(
+        pointcloud.decode(ros.stamped(ros.listen(PointCloud2, "field/cloud"), EPOCH + 15))["value"],
+        field.mean.ravel(),
+        atol=1e-5,
+    )
+    grid, chance = (
+        ros.stamped(ros.listen(OccupancyGrid, f"field/{name}"), EPOCH + 15)
+        for name in ("map", "exceedance")
+    )
+    assert (
+        min(grid.data) >= 1
+        and max(grid.data) <= 98
+        and np.corrcoef(grid.data, field.mean.ravel())[0, 1] > 0.99
+    )
+    assert (grid.info.origin.position.x, grid.info.resolution) == pytest.approx((-1 / 128, 1 / 64))
+    np.testing.assert_allclose(chance.data, 100 * field.exceedance(1).ravel(), atol=0.6)
+    scenes, goals = ros.listen(MarkerArray, "markers"), ros.listen(PoseStamped, "next_sample")
+    assert {"legend", "vehicles", "contour", "peak"} <= {
+        marker.ns for marker in ros.until(lambda: scenes)[-1].markers
+    }
+    assert (
+        any("[1/s]" in marker.text for marker in scenes[-1].markers)
+        and 0 <= ros.until(lambda: goals)[-1].pose.position.x < 1
+    )
+
+    ros.stamped(ahead, EPOCH + 20)
+    np.testing.assert_allclose(
+        [pixels(image) for image in ahead[-5:]], api.forecast(5).mean, atol=1e-3
+    )
+    answers = ros.listen(PointCloud2, "query/result", latched=False)
+    ros.publisher(PointCloud2, "query/points").publish(cloud(EPOCH + 17, (0.31, 0.72), 0))
+    answer = pointcloud.decode(ros.stamped(answers, EPOCH + 17))
+    np.testing.assert_allclose(
+        [answer["value"], answer["std"]], api.query((0.31, 0.72), EPOCH + 17), atol=1e-4
+    )
+
+    for node, how in zip(nodes, (signal.SIGINT, signal.SIGTERM), strict=True):
+        assert ros.stop(node, how) == 0 and "Traceback" not in node.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("config", "model", "seconds"), [("uav_slab", "plume", 25), ("buoy_array", "", 12)]
+)
+def test_simulated_missions_are_mapped_and_forecast(ros, config, model, seconds):
+    settings = Config.load(config).model_dump(mode="json")
+    settings["simulator"]["vehicles"] = 5 if model else 40
+    for name in ("field_node", "forecast_node", "simulator_node"):
+        ros.start(name, settings)
+    means, truths, ahead = (
+        ros.listen(kind, topic)
+        for kind, topic in [
+            (PointCloud2, "field/cloud"),
+            (PointCloud2, "truth/cloud"),
+            (Image, "forecast/last/mean"),
+        ]
+    )
+    ros.until(lambda: ahead and means and stamp(means[-1]) > stamp(means[0]) + seconds)
+    mean, truth = pointcloud.decode(means[-1]), pointcloud.decode(truths[-1])
+    grid = Grid((np.unique(mean["x"]), np.unique(mean["y"])))
+    cells, weights = grid.corners(np.column_stack([truth["x"], truth["y"]]))
+    assert (
+        rmse((mean["value"][cells] * weights).sum(1), truth["value"]) < 0.5 * truth["value"].std()
+    )
+    assert ros.until(lambda: ros.status("forecast_node").get("method")) == (
+        "tempo" if model else "filter"
+    )
+    assert stamp(ahead[-1]) > stamp(means[-1])
+
+
+def test_the_real_uav_log_as_separate_topics_gives_the_map_of_the_api(ros):
+    log = pd.read_csv(real("logs/nmt_uav_methane_wind_level0.csv"))
+    log["when"] = EPOCH + log.Seconds.round(6)
+    config = {"origin": [32.6911, -103.0753], "sources": [{"topic": "/ch4", "position": "/fix"}]}
+    ros.start("field_node", config)
+    fixes, sensor = ros.publisher(NavSatFix, "/fix"), ros.publisher(Temperature, "/ch4")
+    means = ros.listen(Image, "field/mean")
+    for index, row in enumerate(log.itertuples()):
+        head = convert.header(row.when, "gps")
+        fix = NavSatFix(header=head, latitude=row.Lat, longitude=row.Lon)
+        fix.status.status = 0
+        fixes.publish(fix)
+        if np.isfinite(row.CH4):
+            sensor.publish(Temperature(header=head, temperature=row.CH4))
+        ros.spin(0.05 * (index % 50 == 0))
+    log, api = log.dropna(subset="CH4"), Estimator()
+    api.update(
+        log.when,
+        Site(Config(**config)).from_earth(log[["Lon", "Lat", "Alt"]].to_numpy())[:, :2],
+        log.CH4,
+    )
+    ros.until(lambda: ros.status().get("readings") == str(len(log)))
+    np.testing.assert_allclose(pixels(ros.stamped(means, api.time)), api.field().mean, atol=1e-4)
+
+
+def test_a_looping_bag_gives_the_field_of_replay_each_time(ros, cli):
+    when, points, values = survey(60)
+    bag = write_bag(ros.folder / "bag", EPOCH + when, points, values)
+    config = {
+        "bounds": [[-70, 70], [-70, 70]],
+        "shape": [9, 9],
+        "sources": [{"topic": "/temperature", "position": "/fix"}],
+    }
+    node = ros.start("field_node", config, use_sim_time=True)
+    means = ros.listen(Image, "field/mean")
+    ros.until(lambda: "readings" in ros.status())
+    ros.start("player_node", **{"player.bag": bag, "player.rate": 15, "player.loop": True})
+    cli(
+        "replay",
+        bag,
+        "--config",
+        node.args[-1].partition("=")[2],
+        "--every",
+        29.5,
+        "--out",
+        ros.folder,
+    )
+    expected = xr.load_dataset(ros.folder / "field.nc").temperature[-1]
+    for _ in range(2):
+        np.testing.assert_allclose(pixels(ros.stamped(means, EPOCH + 29.5)), expected, atol=2e-3)
+        ros.until(lambda: stamp(means[-1]) < EPOCH + 20)
+    assert ros.status()["rejected_duplicate"] == ros.status()["rejected_too_late"] == "0"
+
+
+def test_qos_version_suffixes_and_silence(ros):
+    origin = ros.publisher(NavSatFix, "/origin", latched(), subscribers=0)
+    home = NavSatFix(latitude=47.0, longitude=8.0)
+    home.status.status = 0
+    origin.publish(home)
+    sources = [
+        {"topic": "/air", "position": "/pose", "origin": "/origin", "vehicle": "uav 1"},
+        {"topic": "/mute", "fixed": [0, 0]},
+    ]
+    ros.start("field_node", {"sources": sources})
+    ros.publisher(Temperature, "/mute", BEST_EFFORT)
+    poses, air = (
+        ros.publisher(PoseStamped, "/pose_v1", BEST_EFFORT),
+        ros.publisher(Temperature, "/air", BEST_EFFORT),
+    )
+    goals, head = ros.listen(NavSatFix, "next_fix/uav_1"), convert.header(time.time(), "map")
+    poses.publish(PoseStamped(header=head))
+    air.publish(Temperature(header=head, temperature=20.0))
+    assert ros.until(lambda: goals)[-1].latitude == pytest.approx(47, abs=1e-3)
+    ros.until(
+        lambda: "/mute is silent; its publishers: best_effort, volatile" in ros.status()["message"]
+    )
+
+
+def test_state_survives_a_kill_and_services_work(ros):
+    when, points, values = survey(40)
+    when += time.time() - when[-1]
+    settings = {"origin": [47, 8], "save_period_s": 0.2}  # whole numbers stand for floats
+    node = ros.start("field_node", **settings)
+    out = ros.publisher(PointCloud2, "readings", subscribers=2)
+    for reading in zip(when, points, values, strict=True):
+        out.publish(cloud(*reading))
+    stds = ros.listen(Image, "field/std")
+    before = pixels(ros.stamped(stds, when[-1]))
+    ros.spin(2.5)
+    ros.stop(node, signal.SIGKILL)
+    ros.start("field_node", **settings)
+    ros.until(lambda: stamp(stds[-1]) > when[-1] + 2)
+    assert before.mean() < pixels(stds[-1]).mean() < 1e3
+    saved = xr.load_dataset(ros.call(Trigger, "snapshot").message)
+    assert saved.value.dims == ("time", "lat", "lon") and 12 < saved.value.mean() < 18
+    assert ros.call(Trigger, "reset").success
+    assert (
+        ros.until(lambda: pixels(stds[-1]).min() > 1e3)
+        and not ros.call(Trigger, "snapshot").success
+    )
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [({"modle": "plume"}, "unknown key 'modle'"), ({"model": "nothing"}, "no model at 'nothing'")],
+)
+def test_a_bad_start_is_one_line(ros, parameters, cause):
+    node = ros.start("field_node", **parameters)
+    assert node.wait(60) == 1
+    (line,) = node.log.read_text().splitlines()
+    assert cause in line
+
+
+def test_grid_map_starts_at_the_largest_x_and_y():
+    raster, values = Raster.of(Grid((np.arange(3.0), np.arange(2.0)))), np.arange(6.0).reshape(2, 3)
+    message = convert.grid_map(
+        Message(info=Message(pose=Message())), None, {"mean": values}, raster, Site(Config())
+    )
+    assert list(message.data[0].data) == [5, 4, 3, 2, 1, 0] and (
+        message.info.length_x,
+        message.info.pose.position.x,
+    ) == (3, 1)
+    assert [(d.label, d.size, d.stride) for d in message.data[0].layout.dim] == [
+        ("column_index", 2, 6),
+        ("row_index", 3, 3),
+    ]

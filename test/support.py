@@ -1,0 +1,134 @@
+"""Fields, surveys and messages that several tests use."""
+
+import itertools
+from pathlib import Path
+from types import SimpleNamespace as Message
+
+import numpy as np
+import pyproj
+import pytest
+
+from streamphy_ros.model.folder import Model
+from streamphy_ros.scoring.flights import Record
+from streamphy_ros.simulation.systems import SYSTEMS
+
+ROOT = Path(__file__).parents[1]
+EPOCH = 1_700_000_000.0
+HOME = pyproj.Proj(proj="aeqd", lat_0=47.4, lon_0=8.5)
+
+
+def real(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the real data is not beside the checkout: {name}")
+    return path
+
+
+def hill(points, time=0.0):
+    x, y = np.transpose(points)[:2]
+    return 15 + 3 * np.sin(x / 30 + time / 900) * np.cos(y / 25)
+
+
+def survey(count=300, seed=0):
+    """One vehicle's times, points and values over a 100 m square."""
+    time = np.arange(count) * 0.5
+    points = 50 + 50 * np.column_stack([np.sin(time / 5), np.sin(time / 17)])
+    return time, points, hill(points, time) + np.random.default_rng(seed).normal(0, 0.03, count)
+
+
+def unseen(kind, frames=24, seed=0):
+    """A run that no shipped model was trained on."""
+    model, system = Model.load(kind), SYSTEMS[kind]
+    run = np.array(list(itertools.islice(system.frames(np.random.default_rng([77, seed])), frames)))
+    return Record(
+        model.grid, model.wet, system.step_s * np.arange(1, frames + 1), run.reshape(frames, -1, 1)
+    )
+
+
+def header(time, frame="map"):
+    return Message(stamp=Message(sec=int(time), nanosec=round(time % 1 * 1e9)), frame_id=frame)
+
+
+def vector(x=0.0, y=0.0, z=0.0):
+    return Message(x=x, y=y, z=z)
+
+
+def yaw(degrees):
+    half = np.radians(degrees) / 2
+    return Message(x=0.0, y=0.0, z=np.sin(half), w=np.cos(half))
+
+
+def pose(time, x=0.0, y=0.0, z=0.0, heading=0.0):
+    return Message(
+        header=header(time), pose=Message(position=vector(x, y, z), orientation=yaw(heading))
+    )
+
+
+def fix(time, lat, lon, altitude=0.0, status=0):
+    return Message(
+        header=header(time),
+        status=Message(status=status),
+        latitude=lat,
+        longitude=lon,
+        altitude=altitude,
+    )
+
+
+def temperature(time, value, variance=0.0):
+    return Message(header=header(time), temperature=value, variance=variance)
+
+
+def cloud(time, frame="map", **columns):
+    table = np.column_stack(list(columns.values())).astype("<f4")
+    fields = [Message(name=name, offset=4 * i, datatype=7) for i, name in enumerate(columns)]
+    return Message(
+        header=header(time, frame),
+        height=1,
+        width=len(table),
+        fields=fields,
+        is_bigendian=False,
+        point_step=4 * len(columns),
+        row_step=table.nbytes,
+        data=table.tobytes(),
+    )
+
+
+def write_bag(path, time, points, values, storage="mcap", compression=None):
+    """A survey as separate /fix and /temperature topics, as a ROS 1 or ROS 2 bag."""
+    from rosbags import rosbag1, rosbag2
+    from rosbags.typesys import Stores, get_typestore
+
+    ros1 = storage == "ros1"
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
+    kinds = {
+        name.rpartition("/")[2]: kind
+        for name, kind in store.types.items()
+        if not name.startswith("std_msgs/msg/Time")
+    }
+    plugin = rosbag2.StoragePlugin.MCAP if storage == "mcap" else rosbag2.StoragePlugin.SQLITE3
+    writer = (
+        rosbag1.Writer(path) if ros1 else rosbag2.Writer(path, version=8, storage_plugin=plugin)
+    )
+    if compression:
+        writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
+    with writer:
+        topics = [
+            writer.add_connection(topic, f"sensor_msgs/msg/{kind}", typestore=store)
+            for topic, kind in [("/fix", "NavSatFix"), ("/temperature", "Temperature")]
+        ]
+        for when, lon, lat, value in zip(time, *HOME(*points.T, inverse=True), values, strict=True):
+            stamp = round(when * 1e6) * 1000
+            head = kinds["Header"](*[0] * ros1, kinds["Time"](*divmod(stamp, 10**9)), "gps")
+            messages = [
+                kinds["NavSatFix"](
+                    head, kinds["NavSatStatus"](0, 1), lat, lon, 400.0, np.zeros(9), 0
+                ),
+                kinds["Temperature"](head, value, 0.0),
+            ]
+            for topic, message in zip(topics, messages, strict=True):
+                writer.write(
+                    topic,
+                    stamp,
+                    (store.serialize_ros1 if ros1 else store.serialize_cdr)(message, topic.msgtype),
+                )
+    return path

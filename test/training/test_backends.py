@@ -1,0 +1,122 @@
+"""GPU back ends: all that can be checked without a GPU, and the rest where there is one."""
+
+import ast
+import importlib.util
+import inspect
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from streamphy_ros import Estimator, StreamphyError
+from streamphy_ros.model.folder import GRAPHS, Model
+from streamphy_ros.runtime import backend, engines, tensorrt
+from streamphy_ros.runtime.ort import OnnxRuntime
+from streamphy_ros.runtime.torch_cuda import TorchCuda
+from streamphy_ros.scoring.flights import fly
+from streamphy_ros.simulation.sampling import STANDARD
+from support import unseen
+
+needs_tensorrt = pytest.mark.skipif(
+    not any(map(importlib.util.find_spec, engines.MODULES)), reason="TensorRT is not installed"
+)
+
+
+@needs_tensorrt
+def test_engines_build_from_every_graph(tmp_path, cli):
+    folder = shutil.copytree(Model.load("plume").folder, tmp_path / "model")
+    cli("export", folder, "--tensorrt")
+    built = {
+        (path.name.split("-")[0], path.stem[-4:])
+        for path in folder.glob("*.engine")
+        if path.stat().st_size > 1000
+    }
+    assert built == {(graph, "fp32") for graph in GRAPHS} | {
+        (graph, "fp16") for graph in GRAPHS[2:]
+    }
+
+
+@needs_tensorrt
+def test_every_call_exists_in_the_real_bindings_with_that_many_arguments():
+    trt, calls = engines.library()[0], 0
+    owners = {
+        "self.runtime": trt.Runtime,
+        "self.engine": trt.ICudaEngine,
+        "self.context": trt.IExecutionContext,
+    }
+    for node in ast.walk(ast.parse(inspect.getsource(tensorrt.Engine))):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) in owners:
+            assert hasattr(owners[ast.unparse(node.value)], node.attr)
+        if isinstance(node, ast.Call) and (
+            owner := owners.get(ast.unparse(node.func).rpartition(".")[0])
+        ):
+            lines = [
+                line
+                for line in getattr(owner, node.func.attr).__doc__.splitlines()
+                if "(self: " in line
+            ]
+            counts = [
+                (line.count(": ") - line.count(" = ") - 1, line.count(": ") - 1) for line in lines
+            ]
+            assert any(least <= len(node.args) <= most for least, most in counts), lines
+            calls += 1
+    assert calls >= 8
+
+
+def test_the_torch_back_end_agrees_on_the_cpu():
+    model = Model.load("plume")
+    reference, other = (
+        OnnxRuntime(model.folder, GRAPHS),
+        TorchCuda(model, GRAPHS, lambda *_: True, "cpu"),
+    )
+    for graph in GRAPHS:
+        inputs = backend.example(reference, model, graph)
+        assert (
+            backend.disagreement(reference.run(graph, **inputs), other.run(graph, **inputs)) < 1e-4
+        )
+
+
+def test_auto_serves_from_onnx_runtime_while_it_looks_for_better():
+    model, release = Model.load("plume"), threading.Event()
+    reference = OnnxRuntime(model.folder, ["update"])
+
+    def slow_failure():
+        release.wait()
+        raise StreamphyError("no GPU")
+
+    runtime, inputs = (
+        backend.Automatic(model, reference, [slow_failure]),
+        backend.example(reference, model, "update"),
+    )
+    assert (
+        backend.disagreement(reference.run("update", **inputs), runtime.run("update", **inputs))
+        == 0
+    )
+    release.set()
+    runtime.search.join()
+    assert runtime.name == "onnxruntime"
+
+
+@pytest.mark.skipif(backend.has_gpu(), reason="there is a GPU")
+@pytest.mark.parametrize("name", backend.ACCELERATORS)
+def test_a_named_back_end_never_falls_back(name, cli):
+    with pytest.raises(StreamphyError, match=f"{name} back end cannot run"):
+        Estimator.load("plume", backend=name)
+    assert f"{name}: unavailable" in cli("doctor")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", backend.ACCELERATORS)
+def test_a_mission_on_the_gpu(name):
+    if name == "tensorrt":
+        pytest.importorskip("pycuda")
+    readings = unseen("vorticity", 12).sample(
+        STANDARD["uniform 1%"], 0.02, np.random.default_rng(0)
+    )
+    cpu, gpu = Estimator.load("vorticity"), Estimator.load("vorticity", backend=name)
+    for estimator in (cpu, gpu):
+        fly(estimator, readings)
+    np.testing.assert_allclose(gpu.field().mean, cpu.field().mean, atol=5e-3)
+    np.testing.assert_allclose(gpu.forecast(5).mean, cpu.forecast(5).mean, atol=2e-2)

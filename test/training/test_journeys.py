@@ -1,0 +1,252 @@
+"""From data to a model that maps and forecasts."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+
+from streamphy_ros import Estimator, Forecaster
+from streamphy_ros.model.folder import Model
+from streamphy_ros.scoring.metrics import coverage, vrmse
+from support import real
+
+TINY = {
+    "steps": 3,
+    "rank": 12,
+    "taper": 0,
+    "ridge": 0.001,
+    "sampling": "uniform",
+    "ratio": 0.1,
+    "networks": {"width": 32, "batch": 4},
+}
+
+
+def waves(frames=120, levels=None):
+    """Two travelling waves that every test here can learn; `v` follows from `u`."""
+    rng = np.random.default_rng(0)
+    phase = np.cumsum(0.3 + 0.05 * rng.normal(size=(2, frames)), 1)
+    axes = {"time": np.arange(frames) * 10.0, "y": np.arange(9) * 5.0, "x": np.arange(12) * 5.0}
+    grid = xr.Dataset({"a": ("time", phase[0]), "b": ("time", 1.7 * phase[1])}, axes)
+    u = np.sin(grid.x / 12 - grid.a) + 0.5 * np.cos(grid.y / 9 + grid.b)
+    u = u * xr.DataArray(1 + np.array(levels) / 9, {"depth": levels}) if levels else u
+    return xr.Dataset({"u": u, "v": 100 - 20 * u}).transpose("time", ..., "y", "x")
+
+
+@pytest.fixture
+def train(tmp_path, cli):
+    def run(data, *words, value=("u",), **recipe):
+        if isinstance(data, xr.Dataset):
+            data.to_netcdf(data := tmp_path / "data.nc")
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(TINY | recipe))
+        printed = cli(
+            "train",
+            data,
+            "--value",
+            *value,
+            "--out",
+            tmp_path / "model",
+            "--recipe",
+            tmp_path / "recipe.yaml",
+            *words,
+        )
+        assert "with no model" in printed
+        return Model.load(tmp_path / "model")
+
+    return run
+
+
+def test_three_dimensions_land_and_a_variable_that_is_never_read(train):
+    data = waves(levels=[0.0, 1, 5]).where(lambda d: (d.x > 12) | (d.depth < 3))
+    model = train(data.isel(time=slice(100)), value=("u", "v"))
+    estimator, truth = Estimator(model=model), data.isel(time=110, depth=slice(None, None, -1))
+    wet = np.flatnonzero(model.wet)[::9]
+    estimator.update(
+        0,
+        model.grid.points[wet],
+        np.column_stack([truth.u.values.take(wet), np.full(len(wet), np.nan)]),
+    )
+    np.testing.assert_allclose(estimator.field().mean[..., 1], truth.v, atol=2)
+    assert np.array_equal(np.isnan(estimator.forecast(2).std[-1, ..., 0]), ~model.wet)
+    assert np.isfinite(estimator.query([estimator.suggest((30, 20, -5), 25)])).all()
+
+
+def test_training_is_repeatable_fine_tunes_and_exports_again(train, cli):
+    first = train(waves())
+    with np.load(first.folder / "weights.npz") as stored:
+        weights = dict(stored)
+    (first.folder / "notes.txt").write_text("mine")
+    with np.load(train(waves()).folder / "weights.npz") as again:
+        assert all(np.array_equal(again[key], weights[key]) for key in weights)
+    tuned = train(waves() * 1.1, "--from", first.folder)
+    assert (
+        tuned.manifest.variables == first.manifest.variables
+        and (tuned.folder / "notes.txt").exists()
+    )
+    assert (
+        tuned.manifest.scores["validation"]["model"]
+        < tuned.manifest.scores["validation"]["no_model"]
+    )
+    (tuned.folder / "update.onnx").unlink()
+    cli("export", tuned.folder)
+    assert (tuned.folder / "update.onnx").exists()
+    frames = waves().u.values
+    assert (
+        np.abs(Forecaster(tuned).rollout(frames[:10], 2) - frames[10:12]).mean()
+        < np.abs(frames[9] - frames[10:12]).mean() / 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "forecast"),
+    [
+        ("published", {"solver": "rk4"}),
+        ("published-single-head", {"share": 0}),
+        ("published-no-memory", {"share": 0}),
+        ("published-no-masking", {"share": 0}),
+        ("published-tucker", {"share": 0}),
+    ],
+)
+def test_published_recipes_export_and_run(train, name, forecast):
+    model = train(waves(40), extends=name, forecast=forecast, steps=2)
+    estimator = Estimator(model=model)
+    estimator.update([0, 10], [(5, 5), (9, 9)], [1, -1])
+    assert (
+        model.manifest.networks
+        and not model.filter.basis.any()
+        and np.isfinite(estimator.forecast(2).mean).all()
+    )
+    if model.manifest.tempo:
+        model.manifest.tempo.used, model.manifest.tempo.solver = True, "dopri5"
+        assert np.isfinite(Forecaster(model).rollout(waves(3).u, 1)).all()
+
+
+@pytest.mark.parametrize("form", ["holes", "log", "stations"])
+def test_sparse_data_alone(train, tmp_path, form):
+    data, rng = waves(100), np.random.default_rng(0)
+    sparse = data[["u"]].where(rng.random(data.u.shape) < 0.3)
+    if form == "log":
+        sparse.to_dataframe().dropna().to_csv(sparse := tmp_path / "log.csv")
+    elif form == "stations":
+        sparse = (
+            data[["u"]]
+            .stack(site=("y", "x"))
+            .reset_index("site")
+            .isel(site=rng.permutation(108)[:40])
+        )
+    model = train(
+        sparse, forecast={"share": 0}, sampling="stations", ratio=0.05 if form == "holes" else 0.002
+    )
+    truth, estimator = waves(140).u.values[120:], Estimator(model=model)
+    places = np.stack(np.meshgrid(data.x, data.y), -1).reshape(-1, 2)
+    for index, frame in enumerate(truth):
+        estimator.update(10 * index, places[5::25], frame.ravel()[5::25])
+    mean, std = estimator.query(places)
+    assert vrmse(mean[None, :, None], truth[-1].reshape(1, -1, 1)) < 0.35
+    assert coverage(mean, std, truth[-1].ravel()) > 0.88
+
+
+def command(tmp_path, **recipe):
+    waves().to_netcdf(tmp_path / "data.nc")
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(TINY | recipe))
+    return [
+        "-m",
+        "streamphy_ros",
+        "train",
+        "data.nc",
+        "--value",
+        "u",
+        "--out",
+        "model",
+        "--recipe",
+        "recipe.yaml",
+    ]
+
+
+def test_ctrl_c_leaves_no_half_model_and_training_resumes(tmp_path):
+    words = [sys.executable, *command(tmp_path, steps=25)]
+    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not list(tmp_path.glob(".model.resume/*/StreamPhy.pt")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+    assert not (tmp_path / "model").exists()
+    assert (
+        "Resuming StreamPhy"
+        in subprocess.run(words, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    )
+    assert [path.name for path in tmp_path.glob("*model*")] == ["model"]
+
+
+def test_two_processes_under_torchrun(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "--master-port=29617",
+    ]
+    done = subprocess.run(
+        launcher + command(tmp_path), cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0 and done.stdout.count("Wrote model") == 1, done.stderr
+    assert Model.load(tmp_path / "model").manifest.tempo
+
+
+def test_a_folder_that_is_not_a_model_is_never_replaced(tmp_path, cli):
+    waves().to_netcdf(tmp_path / "data.nc")
+    assert "not a model" in cli(
+        "train", tmp_path / "data.nc", "--value", "u", "--out", tmp_path, fails=True
+    )
+    assert "u, v" in cli(
+        "train", tmp_path / "data.nc", "--value", "w", "--out", tmp_path / "m", fails=True
+    )
+
+
+@pytest.mark.parametrize("kind", ["plume", "vorticity", "shallow-water", "reaction-diffusion"])
+def test_simulate(tmp_path, cli, kind):
+    cli("simulate", kind, "--out", tmp_path / "a.nc", "--runs", 2, "--frames", 3)
+    for values in xr.load_dataset(tmp_path / "a.nc").values():
+        assert values.dims == ("run", "time", "y", "x") and np.isfinite(values).all()
+        assert (values[0] != values[1]).any() and (values[0, 0] != values[0, 2]).any()
+
+
+def test_era5_in_one_minute(tmp_path, cli):
+    data = xr.load_dataset(real("grids/era5_t2m_uk_2019-03.nc"))
+    data.isel(time=slice(595)).to_netcdf(tmp_path / "train.nc")
+    cli(
+        "train",
+        tmp_path / "train.nc",
+        "--value",
+        "t2m",
+        "--out",
+        tmp_path / "model",
+        "--minutes",
+        1,
+    )
+    rng, errors, inside = np.random.default_rng(0), [], []
+    for start in range(595, 720, 24):
+        truth = (
+            data.t2m.isel(time=slice(start, start + 24)).reset_coords(drop=True).sortby("latitude")
+        )
+        log = truth.to_dataframe().groupby("time").sample(49, random_state=rng)
+        (log + rng.normal(0, 0.02 * float(data.t2m.std()), log.shape)).to_csv(tmp_path / "log.csv")
+        cli("replay", tmp_path / "log.csv", "--model", tmp_path / "model", "--out", tmp_path)
+        field = xr.load_dataset(tmp_path / "field.nc")
+        errors.append(
+            vrmse(field.t2m.values[..., None].reshape(24, -1, 1), truth.values.reshape(24, -1, 1))
+        )
+        inside.append(coverage(field.t2m.values, field.t2m_std.values, truth.values))
+    print(f"VRMSE {np.mean(errors):.3f}, coverage {np.mean(inside):.3f}")
+    assert np.mean(errors) <= 0.22 and 0.9 <= np.mean(inside) <= 0.99
+    assert not any(
+        "training period" in line
+        for line in json.loads((tmp_path / "metrics.json").read_text())["warnings"]
+    )

@@ -1,0 +1,115 @@
+"""Training files as users have them."""
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+from streamphy_ros import StreamphyError
+from streamphy_training.loading import load
+from streamphy_training.recipe import Recipe
+
+DAYS = {"units": "days since 2000-01-01"}
+
+
+def plain():
+    values = 280 + np.random.default_rng(0).normal(size=(8, 3, 4)).round(2)
+    return xr.DataArray(
+        values,
+        {"time": ("time", np.arange(8.0), DAYS), "lat": [48.0, 49, 50], "lon": [-2.0, -1, 0, 1]},
+        name="t",
+    )
+
+
+def loaded(tmp_path, *parts, names=("t",), **recipe):
+    paths = [tmp_path / f"{index}.nc" for index in range(len(parts))]
+    for part, path in zip(parts, paths, strict=True):
+        part.to_netcdf(path)
+    return load(paths, names, Recipe(**recipe))
+
+
+def physical(history):
+    return history.frames[..., 0] * history.variables[0].scale + history.variables[0].offset
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda a: [a.isel(lat=slice(None, None, -1))],
+        lambda a: [a.transpose("lon", "lat", "time").rename(time="valid_time", lat="Latitude")],
+        lambda a: [a.assign_coords(lon=a.lon % 360).sortby("lon")],
+        lambda a: [a.expand_dims(expver=[1])],
+        lambda a: [a[5:], a[:5]],
+        lambda a: [a[[k]] for k in range(8)],
+    ],
+)
+def test_layouts_give_one_history(tmp_path, change):
+    history = loaded(tmp_path, *change(plain()))
+    assert history.grid.bounds.tolist() == [[-2, 1], [48, 50]] and history.grid.geographic
+    assert history.step_s == 86400 and history.runs == [range(8)]
+    np.testing.assert_allclose(physical(history), plain().values.reshape(8, -1), atol=1e-4)
+
+
+def test_packing_fill_values_land_and_depth(tmp_path):
+    data = plain().expand_dims(depth=[0.0, 10], axis=1).copy()
+    data[:, 1, 0, 0], data[3, 0, 1, 1] = np.nan, np.nan
+    packed = data.copy()
+    packed.encoding = {
+        "dtype": "i2",
+        "scale_factor": 0.01,
+        "add_offset": 273.15,
+        "_FillValue": -32767,
+    }
+    for variant in (packed, data.fillna(9.97e36)):
+        history = loaded(tmp_path, variant)
+        assert (
+            list(history.grid.axes[2]) == [-10, 0]
+            and not history.wet[0, 0, 0]
+            and history.wet.sum() == 23
+        )
+        assert np.isnan(history.frames).sum() == 1 and history.variables[0].scale < 1.2
+
+
+def test_calendars_and_uneven_steps(tmp_path):
+    noleap = plain().assign_coords(
+        time=("time", 55.0 + np.arange(8), {**DAYS, "calendar": "noleap"})
+    )
+    assert set(np.diff(loaded(tmp_path, noleap).times)) == {86400}
+    history = loaded(
+        tmp_path, plain().assign_coords(time=("time", [0.0, 1, 2, 4, 5, 40, 41, 42], DAYS))
+    )
+    assert history.runs == [range(6), range(6, 9)]
+    np.testing.assert_allclose(history.frames[3], history.frames[[2, 4]].mean(0), atol=1e-4)
+
+
+def test_arrays_whose_axes_the_recipe_names(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 4, 3, 6))
+    np.save(tmp_path / "a.npy", values)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["t"] = values
+    for path in (tmp_path / "a.npy", tmp_path / "a.h5"):
+        history = load([path], ["t"], Recipe(axes=["run", "x", "y", "time"], step_s=0.5))
+        assert history.runs == [range(6), range(6, 12)] and history.step_s == 0.5
+        np.testing.assert_allclose(
+            physical(history), values.transpose(0, 3, 2, 1).reshape(12, -1), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda a: a.rename("other"), "no variable 't'.*other"),
+        (lambda a: a.expand_dims(expver=[1, 5]), "expver"),
+        (
+            lambda a: a.assign_coords(
+                time=("time", np.arange(8), {"units": "months since 2000-01"})
+            ),
+            "counts months",
+        ),
+        (lambda a: a[0], "no time"),
+        (lambda a: a * 0, "constant"),
+    ],
+)
+def test_what_cannot_be_used_is_named(tmp_path, change, cause):
+    with pytest.raises(StreamphyError, match=cause):
+        loaded(tmp_path, change(plain()))
