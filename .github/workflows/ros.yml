@@ -22,7 +22,7 @@ jobs:
       - name: Install Python libraries, keeping the distribution's NumPy
         run: |
           apt-get update && apt-get install --yes python3-pip
-          pip install "numpy==$(python3 -c 'import numpy; print(numpy.__version__)')" -r requirements.txt
+          pip install "numpy~=$(python3 -c 'import numpy; print(numpy.__version__)')" -r requirements.txt
       - name: Build and test
         run: |
           source "/opt/ros/${{ matrix.distro }}/setup.bash"

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from ..arrays import Array
 from ..config import Table
@@ -156,14 +155,9 @@ def _dates(text: pd.Series, settings: Table) -> pd.Series:
         for day_first in (
             orders if settings.day_first is None or not open_order else [settings.day_first]
         ):
-            layout = guess_datetime_format(first, dayfirst=day_first)
             dates = pd.to_datetime(
-                text, format=layout or "mixed", dayfirst=day_first, errors="coerce", utc=True
+                text, format="mixed", dayfirst=day_first, errors="coerce", utc=True
             )
-            if dates.isna().any():  # fractions of a second, or the time itself, may be left out
-                dates = pd.to_datetime(
-                    text, format="mixed", dayfirst=day_first, errors="coerce", utc=True
-                )
             if open_order:  # pandas swaps day and month where it has to; that refutes this order
                 lead = pd.to_numeric(text.str.extract(r"^(\d+)")[0])
                 dates = dates.mask(

@@ -1,5 +1,7 @@
 """Learn the kernel's parameters from the bins: the likeliest ones, under a broad prior."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
@@ -33,6 +35,7 @@ STRETCH = 2.5  # a wind is expected to lengthen features this much, and to narro
 # Prior standard deviations, in the order of `Kernel.theta`, and how many of them are allowed.
 FREEDOM = np.array([0.6, 1, 1, 1.5, 1.5, 0.3, 0.8, 1.2, 1.2, 1.5, 2, 0.3, 1.5, 2.5, 0.5, 2.5, 2.5])
 REACH = 3.5
+CARRY_EVIDENCE = 40  # in log-likelihood
 CARRIES, ALONG, ACROSS = [CARRY, 6 + CARRY], [1, 7], [2, 8]
 VARIANCES = [VARIANCE, 6 + VARIANCE, BACKGROUND, DRIFT, JITTER, NOISE]
 
@@ -148,25 +151,26 @@ def fit(bins: Array, previous: Kernel | None) -> Kernel:
             loss, slope = loss + weight * value, slope + weight * gradient * FREEDOM
         return loss, slope
 
-    starts = [np.zeros(len(FREEDOM))]
-    if previous is not None:
-        theta = previous.theta.copy()
-        theta[VARIANCES] += 2 * np.log(previous.unit / guess.unit)
-        starts = [
-            min(
-                starts[0],
-                ((theta - guess.theta) / FREEDOM).clip(-REACH, REACH),
-                key=lambda step: objective(step)[0],
-            )
-        ]
-    if guess.wind.any():  # a field that stands still, and one that rides the wind, are far optima
-        other = np.zeros(len(FREEDOM))
-        if starts[0][CARRY] * FREEDOM[CARRY] < 0.5:
-            other[CARRIES], other[ALONG], other[ACROSS] = 1 / FREEDOM[CARRIES], -1, 0.5
-        starts.append(other)
-    options, bounds = {"maxfun": 25, "maxiter": 20, "ftol": 3e-4}, [(-REACH, REACH)] * len(FREEDOM)
-    fits = [
-        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        for start in starts
-    ]
-    return kernel(min(fits, key=lambda result: result.fun).x)
+    def optimum(start: Array, carried: bool) -> Any:
+        """The best fit from `start`, or from the previous kernel if that is of the same kind."""
+        if previous is not None and previous.theta[CARRIES].any() == carried:
+            theta = previous.theta.copy()
+            theta[VARIANCES] += 2 * np.log(previous.unit / guess.unit)
+            warm = ((theta - guess.theta) / FREEDOM).clip(-REACH, REACH)
+            start = min(start, warm, key=lambda step: objective(step)[0])
+        reach = np.full(len(FREEDOM), REACH)
+        reach[CARRIES] *= carried
+        bounds, options = np.column_stack([-reach, reach]), {"maxfun": 25, "ftol": 3e-4}
+        return minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+
+    start = np.zeros(len(FREEDOM))
+    best = optimum(start, False)
+    if guess.wind.any():
+        # A plume stands still in the wind, and a patch rides it. One pass of one vehicle can hardly
+        # tell them apart, and blowing a plume off the map is the worse mistake.
+        start[CARRIES], start[ALONG], start[ACROSS] = 1 / FREEDOM[CARRIES], -1, 0.5
+        riding = optimum(start, True)
+        best = riding if riding.fun < best.fun - CARRY_EVIDENCE else best
+    return kernel(best.x)

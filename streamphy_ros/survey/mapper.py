@@ -15,7 +15,7 @@ from ..screening import Sensors, spikes
 from . import bins as binning
 from .fitting import fit, prior
 from .kernel import Kernel, moments
-from .process import Process
+from .process import LEAST_WIDENING, Process
 
 CAPACITY = 700  # bins for each variable
 MIN_STEP, MAX_STEP = 8, 1024  # readings; steps lengthen as the mission goes on
@@ -23,7 +23,6 @@ EXPERIENCED = 2000  # readings, after which the scales are learned again less of
 REFIT_STEPS = 16
 CONTEXT = 16  # readings on either side of a step that can vouch for a spike
 CHECKED = 160  # readings of a step that are checked against their prediction
-LEAST_WIDENING = 1.2  # fitted scales are uncertain too, and real errors have heavy tails
 UNKNOWN_STD = 1e6  # before the first reading
 
 # NumPy and SciPy each bring a pool of BLAS threads. Used in turn, as here, one spins while the

@@ -28,6 +28,7 @@ ROUNDING = 1e-5  # added to the diagonal, relative to it, to cover float32's err
 NODES_PER_SCALE = 3.0
 LEAST_NODES = {2: 40, 3: 14}
 CLEAN_AIR_QUANTILE = 0.4
+LEAST_WIDENING = 1.2  # fitted scales are uncertain too, and real errors have heavy tails
 MAX_UNEXPLORED = 25
 PATCHES_TO_TRUST = 10
 CALIBRATED_AFTER = 200  # readings; from then on, past predictions set the `widening`
@@ -93,7 +94,9 @@ class Process:
         left = np.maximum(self.map_variance + self.drift - shared @ shared - explained, 0)
         left *= 1 + self._inexperience() * np.sqrt(np.minimum(left / kernel.field_variance, 1))
         variance = (left + self.nugget) * np.maximum((rough + 2) / (support + 2), 1)
-        std = kernel.unit * self.widening * np.sqrt(variance * self._unexplored(places))
+        lately = np.quantile(roughness[np.argsort(self.bins[:, TIME])[-100:]], 0.95) ** 0.5 / 2
+        widening = max(self.widening, LEAST_WIDENING * min(lately, 3))
+        std = kernel.unit * widening * np.sqrt(variance * self._unexplored(places))
         return self.level + kernel.unit * (mean + common @ self.weights), std
 
     def _inexperience(self) -> float:

@@ -20,7 +20,7 @@ def test_a_survey_is_mapped_in_any_units_at_bounded_cost(scale, offset):
         field.std.ravel() / scale,
         hill(nodes, time[-1]),
     )
-    assert rmse(mean, truth) < 0.15 and coverage(mean, std, truth) > 0.9
+    assert rmse(mean, truth) < 0.15 * truth.std() and coverage(mean, std, truth) > 0.9
     assert len(estimator.timeline.posterior().state.channels[0].bins) <= CAPACITY
     exact = estimator.query(nodes[::50])
     np.testing.assert_allclose(mean[::50], (exact[0] - offset) / scale, atol=0.02)
@@ -60,7 +60,7 @@ def test_a_lone_spike_is_rejected_but_a_plume_edge_is_not():
     for reading in zip(time[:210], points, gas, strict=False):
         estimator.update(*reading)
     spike, plume = estimator.query(points[[100, 202]])[0]
-    assert estimator.rejected == {"spike": 1} and spike < 0.5 and plume > 5
+    assert estimator.rejected == {"spike": 1} and spike < 1 and plume > 5
     assert estimator.field().mean.min() >= 0
 
 

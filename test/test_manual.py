@@ -1,0 +1,78 @@
+"""The README and the manual, followed word for word."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from streamphy_ros.cli import parser
+from streamphy_ros.config import Config
+from streamphy_ros.mission import Mission
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        block
+        for page in PAGES
+        for block in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run(code):
+    exec(code, {})
+
+
+def test_configurations_and_commands_are_valid():
+    configs = [Config.parse(yaml.safe_load(text), "the manual") for text in blocks("yaml")]
+    assert Mission(configs[0]).variables[0].name == "methane"
+    commands = re.findall(r"^streamphy ([^#\n]*)", "".join(blocks("bash")), re.M)
+    assert {parser().parse_args(line.split()).run.__name__ for line in commands} >= {
+        "replay",
+        "train",
+    }
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), target
+
+
+def test_the_demo_command_on_a_fresh_copy(tmp_path):
+    """`scripts/test` is running now, and ros/test_launch.py runs the README's other command."""
+    for path in ROOT.iterdir():
+        if (
+            not path.name.startswith(".")
+            and path.name not in ("benchmarks", "build", "test")
+            and path.suffix != ".egg-info"
+        ):
+            subprocess.run(["cp", "-r", path, tmp_path], check=True)
+    subprocess.run([tmp_path / "scripts/demo", "--duration", "120"], check=True)
+    scores = json.loads((tmp_path / "streamphy_demo/metrics.json").read_text())["variables"]
+    assert "kriging" in scores["concentration"]["truth"]["clearly_beats"]
+    assert (tmp_path / "streamphy_demo/report.html").exists()
+
+
+def test_the_adaptive_demo(tmp_path):
+    words = [
+        sys.executable,
+        "-m",
+        "streamphy_ros",
+        "demo",
+        "--adaptive",
+        "--duration",
+        "40",
+        "--out",
+        tmp_path,
+    ]
+    assert (
+        "against the truth"
+        in subprocess.run(words, check=True, capture_output=True, text=True).stdout
+    )
