@@ -60,7 +60,8 @@ class Area:
         extent = np.ptp(box, axis=1)
         extent[:2] = extent[:2].max()
         unit = 2 ** np.floor(np.log2(np.where(extent > 1e-9, extent, 16) / 12))
-        box = np.column_stack([np.floor(box[:, 0] / unit) - 1, np.ceil(box[:, 1] / unit) + 1])
+        box = np.column_stack([np.floor(box[:, 0] / unit), np.ceil(box[:, 1] / unit)])
+        box[(np.arange(len(box)) < 2) | (box[:, 0] == box[:, 1])] += (-1, 1)  # no air above a sea
         box *= unit[:, None]
         return Grid.regular(box, self.shape or _square_cells(box))
 

@@ -12,14 +12,16 @@ from .arrays import Array
 from .errors import StreamphyError
 from .estimator import Estimator
 from .grid import Grid
-from .readings import ANONYMOUS, CHANNEL, SOURCE, TIME, VALUE, WIND, X
+from .readings import ANONYMOUS, CHANNEL, SIGMA, SOURCE, TIME, VALUE, WIND, X
 from .results import Forecast
 from .scoring.protocols import Stop
+from .survey.mapper import CAPACITY
 
 FRAMES, MODEL_FRAMES = 30, 200  # by default, at most
 MAX_FRAMES, MAX_VALUES = 20_000, 2**26
 FORECASTS = 60
 SURVEY_REACH = 0.11  # of the map's size: cells further than this from any reading are unvisited
+TIME_NOISE = 0.2  # of the readings' standard deviation
 SURVEY_READINGS = 200_000
 
 
@@ -134,8 +136,17 @@ def play(
     return maps
 
 
+def _explains_revisits(drift: Array, rows: Array, places: Array) -> bool:
+    """Whether a drift accounts for most of the change at places that were visited again."""
+    stride = 1 + len(rows) // 1000
+    a, b = stride * cKDTree(places[::stride]).query_pairs(0.02, output_type="ndarray").T
+    again = np.abs(rows[a, TIME] - rows[b, TIME]) > np.ptp(rows[:, TIME]) / 5
+    change, explained = (rows[a, VALUE] - rows[b, VALUE])[again], (drift[b] - drift[a])[again]
+    return bool(again.sum() > 20 and np.sum((change - explained) ** 2) < np.sum(change**2) / 3)
+
+
 def _whole_survey(rows: Array, maps: Maps) -> tuple[Array, Array]:
-    """One map from all readings as if taken at once, each moved to the last frame's background.
+    """One map from all readings as if taken at once, less any clear drift of the background.
 
     Changes of the field in time count as noise here, and widen the error bar.
     """
@@ -148,16 +159,13 @@ def _whole_survey(rows: Array, maps: Maps) -> tuple[Array, Array]:
     for channel, background in enumerate(maps.background.T):
         own = rows[(rows[:, CHANNEL] == channel) & np.isfinite(rows).all(1)]
         if len(own):
-            own[:, VALUE] += background[-1] - np.interp(own[:, TIME] / 1e6, maps.times, background)
+            drift = background[-1] - np.interp(own[:, TIME] / 1e6, maps.times, background)
+            if _explains_revisits(drift, own, own[:, X : X + dims] / size):
+                own[:, VALUE] += drift
             own[:, TIME], own[:, SOURCE], own[:, CHANNEL], own[:, WIND] = 0, ANONYMOUS, 0, 0
-            still = Estimator(
-                grid.bounds,
-                nonnegative=bool(
-                    np.nanmin(maps.mean[..., channel])
-                    >= 0
-                    <= own[:, VALUE].min() + 0.1 * own[:, VALUE].std()
-                ),
-            )
+            # Tracks that cross at different times disagree, and an exact fit would ring there.
+            own[:, SIGMA] = TIME_NOISE * own[:, VALUE].std() * max(len(own) / CAPACITY, 1) ** 0.5
+            still = Estimator(grid.bounds)
             still.add(own)
             distance = cKDTree(own[:, X : X + dims] / size).query(
                 grid.points / size, distance_upper_bound=SURVEY_REACH

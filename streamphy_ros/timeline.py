@@ -16,7 +16,7 @@ from .readings import NO_ROWS, TIME, ordered
 
 KEPT_STEPS = 64
 KEPT_US = 60e6
-MAX_KEPT_ROWS = 2_000_000  # past this, steps beyond KEPT_STEPS are settled early
+MAX_KEPT_STEPS, MAX_KEPT_ROWS = 10_000, 2_000_000  # past these, old steps are settled early
 CHECKPOINT_EVERY = 8
 BATCH = 256  # readings that may wait before they are sorted in
 
@@ -105,6 +105,10 @@ class Timeline:
         if len(steps) > KEPT_STEPS + CHECKPOINT_EVERY:
             base = next(i for i in range(1, len(steps)) if steps[i].state is not None)
             aged = steps[base].seen_until < self.newest - max(self.window_us or 0, KEPT_US)
-            if aged or sum(len(step.rows) for step in steps) > MAX_KEPT_ROWS:
+            if (
+                aged
+                or len(steps) > MAX_KEPT_STEPS
+                or sum(len(step.rows) for step in steps) > MAX_KEPT_ROWS
+            ):
                 del steps[:base]
                 steps[0].rows = NO_ROWS

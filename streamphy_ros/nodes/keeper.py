@@ -43,7 +43,7 @@ class Keeper:
             saved = state.read(self.path)
             if (
                 self.automatic
-                and not saved.get("origin")
+                and not (saved.get("origin") or self.mission.site.geographic)
                 and abs(now - (saved.get("heard") or 0)) > UNPLACED_LIMIT_S
             ):
                 raise StreamphyError(

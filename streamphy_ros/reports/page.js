@@ -6,7 +6,7 @@ const ui = Object.fromEntries(
 const INK = ["#1668c1", "#e0761b", "#2f9e5b", "#8d55b8"];
 const VEHICLES = ["#ffffff", "#ff9aa2", "#ffd98a", "#9be7ff"];
 const WIDTH = 400;
-const short = (value) => String(Number(value.toPrecision(5)));
+const short = (value) => (Math.abs(value) >= 1e6 ? `${short(value / 1e6)}M` : String(Number(value.toPrecision(5))));
 let view, painters, playing = true;
 
 function figure(parent, caption, height) {
@@ -103,7 +103,7 @@ function chart(caption, xs, series, names, top) {
 
 function paint() {
   ui.clock.textContent = view.labels[ui.time.value];
-  ui.height.textContent = `height ${short(view.heights[ui.level.value])} m`;
+  ui.height.textContent = `height ${view.heights[ui.level.value].toFixed(1)} m`;
   painters.forEach((painter) => painter(Number(ui.time.value), Number(ui.level.value)));
 }
 

@@ -76,6 +76,13 @@ def _scores(name: str, scores: dict[str, Any]) -> str:
     return "".join(parts)
 
 
+def _duration(seconds: float) -> str:
+    size, unit = next(
+        (u for u in [(86400, "days"), (3600, "h"), (60, "min")] if seconds >= 2 * u[0]), (1, "s")
+    )
+    return f"{seconds / size:.3g} {unit}"
+
+
 def _label(time: float) -> str:
     if abs(time) < CALENDAR_FROM_S:
         return f"{time:.6g} s"
@@ -117,9 +124,9 @@ def _pictures(
         else maps.truth[..., channel]
     )
     span = drawing.round_span(*np.nanquantile(known, [0.001, 0.999]))
-    doubt = drawing.round_span(
-        0, float(np.nanquantile(maps.std[len(maps.std) // 4 :, ..., channel], 0.99))
-    )
+    # Unexplored corners can have vast error bars, which would leave the rest black.
+    usual, most = np.nanquantile(maps.std[len(maps.std) // 2 :, ..., channel], [0.6, 0.99])
+    doubt = drawing.round_span(0, min(most, max(2 * usual, (span[1] - span[0]) / 4)))
     panels = [
         panel("Estimate", maps.mean[shown], span),
         panel("Uncertainty (one standard deviation)", maps.std[shown], doubt, "doubt"),
@@ -127,7 +134,7 @@ def _pictures(
     if maps.truth is not None:
         panels.append(panel("Truth", maps.truth[shown], span))
     if np.isfinite(maps.forecast).any():
-        title = f"Forecast for this time, made {maps.forecast_lead_s:.4g} s earlier ({maps.forecast_method})"
+        title = f"Forecast from {_duration(maps.forecast_lead_s)} earlier ({maps.forecast_method})"
         panels.append(panel(title, maps.forecast[shown], span))
     if maps.background.any():
         above = maps.mean[shown] - maps.background[shown].reshape(

@@ -110,9 +110,10 @@ def left_out(rows: Array, fresh: Callable[[], Estimator], has_model: bool) -> Pr
                 rows[:end], group[:end] % FOLDS == fold % (group.max() + 1), most, whole
             )
             trials = _moments(known, targets, 0 if framed else np.ptp(rows[:end, TIME]) / 100)
-        else:  # not the last stretch, so that the map has seen both its ends
-            stretch = (end - np.arange(end)) * 20 // len(rows)
-            pairs = (_hide(rows[:end], stretch == back, most, whole) for back in (1, 3))
+        else:  # an estimate is of its own time, so a stretch is predicted from those before it
+            length = len(rows) // 20
+            stops = (end, end - 2 * length)
+            pairs = (_hide(rows[:k], np.arange(k) >= k - length, most, whole) for k in stops)
             trials = [Trial(known, thinned(targets, TARGETS)) for known, targets in pairs]
         _try(trials[::2], fresh())
         protocol.trials += trials[::2]
