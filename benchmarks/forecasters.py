@@ -20,7 +20,7 @@ from streamphy_training.descent import Budget, descend
 from streamphy_training.recipe import Recipe
 from streamphy_training.streamphy import StreamPhy
 
-SECONDS = float(sys.argv[1]) if len(sys.argv) > 1 else 75
+SECONDS = float(sys.argv[1]) if len(sys.argv) > 1 else 40
 CASES = [
     ("vorticity", None),
     ("shallow-water", None),

@@ -14,12 +14,16 @@ LANES = {1: (2, 3, 5, 8), 3: (1, 2, 3)}
 FOUND_M = 20.0
 
 
-def mission(name, run, seed, vehicles, lanes, model=True, objective=None, frames=None):
+def mission(
+    name, run, seed, vehicles, lanes, model=True, objective=None, frames=None, anywhere=False
+):
     """The fields and truths, once a step. With an `objective`, vehicles start as mowers, then steer."""
     speed, noise, step, reach = SETTINGS[name]
     truth = run.truth.reshape(len(run.truth), *run.grid.shape)
     fleet = Uavs(seed, vehicles, lanes, World(iter(truth), run.grid, step))
     fleet.speed, fleet.noise, fleet.positions = speed, noise, None
+    if anywhere:  # not just on the first lane, which lies by the source
+        fleet.starts += np.random.default_rng(seed).uniform(0, 1e5, vehicles)
     estimator = (
         Estimator.load(name)
         if model
@@ -68,7 +72,7 @@ def whole_map(name, vehicles, model, count):
 def source_time(run, seed, lanes, objective):
     """When the estimate's peak comes within 20 m of the true one, to stay there for three frames."""
     near = []
-    for field, truth in mission("plume", run, seed, 1, lanes, objective=objective):
+    for field, truth in mission("plume", run, seed, 1, lanes, objective=objective, anywhere=True):
         near.append(
             np.hypot(*(run.points[field.mean.argmax()] - run.points[truth.argmax()])) < FOUND_M
         )
@@ -119,7 +123,7 @@ def exceedance():
 
 def maps(model=True):
     cases = [
-        (name, vehicles, model, 10 if model else 3)
+        (name, vehicles, model, 10 if model else 5)
         for name in list(SETTINGS)[: 1 + model]
         for vehicles in LANES
     ]

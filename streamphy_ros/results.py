@@ -3,9 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import stdtr
 
 from .arrays import Array
+
+
+def _chance(bars: Array) -> Array:
+    """The probability that an error is below so many error bars.
+
+    Real errors have a narrower core and heavier tails than a Gaussian's. This Student-t keeps 96% of
+    them inside two bars, which is what the bars are calibrated to.
+    """
+    return stdtr(4, bars / 0.66)
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,7 @@ class Field:
 
     def exceedance(self, threshold: float) -> Array:
         """The probability that each cell is above `threshold`."""
-        return ndtr((self.mean - threshold) / np.maximum(self.std, 1e-30))
+        return _chance((self.mean - threshold) / np.maximum(self.std, 1e-30))
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Forecast:
 
         That is a lower bound on the probability of exceeding it at any time in the horizon.
         """
-        return ndtr(((self.mean - threshold) / np.maximum(self.std, 1e-30)).max(0))
+        return _chance(((self.mean - threshold) / np.maximum(self.std, 1e-30)).max(0))
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ def integrate(velocity: Velocity, z: Tensor, solver: str, calls: int) -> Tensor:
         def flat(t: float, y: Tensor) -> Tensor:
             return velocity(t, y.reshape(z.shape).astype("f4")).ravel()
 
-        solution = solve_ivp(flat, (0, 1), z.ravel(), "RK45", [1], rtol=1e-5, atol=1e-5)
-        return np.reshape(solution.y, z.shape).astype("f4")
+        solution = solve_ivp(flat, (0, 1), z.ravel(), "RK45", rtol=1e-5, atol=1e-5)
+        return np.reshape(solution.y[:, -1], z.shape).astype("f4")
     h = 1 / calls
     for t in (step * h for step in range(calls)):
         slope = velocity(t, z)

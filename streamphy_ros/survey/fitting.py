@@ -44,7 +44,9 @@ def prior(bins: Array) -> Kernel:
     """A kernel guessed from the survey's size."""
     extent = np.ptp(bins[:, PLACE], axis=0)
     across = extent[:2].max() or extent[2] or 1.0
-    span = np.ptp(bins[:, TIME]) or 60.0
+    # A night between two flights says nothing about how fast the field changes.
+    gaps = np.diff(np.unique(bins[:, TIME]))
+    span = np.minimum(gaps, 10 * np.quantile(gaps, 0.8)).sum() if len(gaps) else 60.0
     recent = np.exp((bins[:, TIME] - bins[:, TIME].max()) / (span / 4)) * bins[:, WIND].any(1)
     wind = recent @ bins[:, WIND] / (recent.sum() or 1)
     stretch = STRETCH if wind.any() else 1.0

@@ -169,7 +169,10 @@ class Process:
         scaled = self.kernel.scaled(wanted, self.bins[-1])
         prior = self.kernel.field(scaled, scaled, np.zeros(1, "f4")).astype(float)
         noise = (self.nugget + ROUNDING * self.map_variance) * np.eye(len(places))
-        return prior + LEVEL_VARIANCE + self.slow_variance - white @ white.T + noise
+        covariance = prior + LEVEL_VARIANCE + self.slow_variance - white @ white.T + noise
+        # The kernel knows the correlations. The error bars also know where the field is rough.
+        scale = self.at(places, time)[1] / np.sqrt(covariance.diagonal() * self._unexplored(places))
+        return covariance * scale * scale[:, None]
 
 
 def _as_bins(places: Array, time: float) -> Array:
