@@ -45,6 +45,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), target
 
 
+@pytest.mark.installs
 def test_the_demo_command_on_a_fresh_copy(tmp_path):
     """`scripts/test` is running now, and ros/test_launch.py runs the README's other command."""
     for path in ROOT.iterdir():

@@ -29,6 +29,7 @@ NODES_PER_SCALE = 3.0
 LEAST_NODES = {2: 40, 3: 14}
 CLEAN_AIR_QUANTILE = 0.4
 LEAST_WIDENING = 1.2  # fitted scales are uncertain too, and real errors have heavy tails
+FRAME_READINGS = 15
 MAX_UNEXPLORED = 25
 PATCHES_TO_TRUST = 10
 CALIBRATED_AFTER = 200  # readings; from then on, past predictions set the `widening`
@@ -94,8 +95,10 @@ class Process:
         left = np.maximum(self.map_variance + self.drift - shared @ shared - explained, 0)
         left *= 1 + self._inexperience() * np.sqrt(np.minimum(left / kernel.field_variance, 1))
         variance = (left + self.nugget) * np.maximum((rough + 2) / (support + 2), 1)
-        lately = np.quantile(roughness[np.argsort(self.bins[:, TIME])[-100:]], 0.95) ** 0.5 / 2
-        widening = max(self.widening, LEAST_WIDENING * min(lately, 3))
+        # Where many places were read at once, those errors also test the map between them.
+        newest, widening = roughness[self.bins[:, TIME] == self.bins[:, TIME].max()], self.widening
+        if len(newest) >= FRAME_READINGS:
+            widening = max(widening, LEAST_WIDENING * min(np.quantile(newest, 0.95) ** 0.5 / 2, 3))
         std = kernel.unit * widening * np.sqrt(variance * self._unexplored(places))
         return self.level + kernel.unit * (mean + common @ self.weights), std
 

@@ -82,9 +82,8 @@ def test_readings_become_the_field_the_forecast_and_answers(ros):
     assert (grid.info.origin.position.x, grid.info.resolution) == pytest.approx((-1 / 128, 1 / 64))
     np.testing.assert_allclose(chance.data, 100 * field.exceedance(1).ravel(), atol=0.6)
     scenes, goals = ros.listen(MarkerArray, "markers"), ros.listen(PoseStamped, "next_sample")
-    assert {"legend", "vehicles", "contour", "peak"} <= {
-        marker.ns for marker in ros.until(lambda: scenes)[-1].markers
-    }
+    ros.until(lambda: scenes and stamp(scenes[-1].markers[0]) == EPOCH + 15)
+    assert {"legend", "vehicles", "contour", "peak"} <= {marker.ns for marker in scenes[-1].markers}
     assert (
         any("[1/s]" in marker.text for marker in scenes[-1].markers)
         and 0 <= ros.until(lambda: goals)[-1].pose.position.x < 1
