@@ -19,6 +19,7 @@ from streamphy_ros import Estimator, state
 from streamphy_ros.config import Config
 from streamphy_ros.mission import Mission
 from streamphy_ros.nodes import convert
+from streamphy_ros.simulation.missions import Uavs
 
 sys.path.append(str(Path(__file__).parents[1] / "test"))
 from ros_rig import Rig  # noqa: E402
@@ -91,12 +92,12 @@ def latency(ros):
         f"n = rclpy.create_node('echo', namespace='{ros.namespace}'); p = "
         "n.create_publisher(Image, 'echo/out', 9); "
         "n.create_subscription(PointCloud2, 'echo/in', lambda m: p.publish(image(m.header, "
-        "numpy.zeros((64, 64)))), 9); rclpy.spin(n)"
+        "numpy.zeros((48, 64)))), 9); rclpy.spin(n)"
     )
     ros.spawn(sys.executable, "-c", echo)
     node, api = (
-        psutil.Process(ros.start("field_node", model="vorticity", rate=1000).pid),
-        Estimator.load("vorticity"),
+        psutil.Process(ros.start("field_node", model="plume", rate=1000).pid),
+        Estimator.load("plume"),
     )
     paths = [
         (ros.publisher(PointCloud2, a), ros.listen(Image, b, latched=False))
@@ -104,8 +105,11 @@ def latency(ros):
     ]
     ros.spin(7)
     times, epoch = [], round(time.time()) - 10_000
-    for step in range(400):
-        message, row = cloud(epoch + step), []
+    world, rng = Uavs(1).world, np.random.default_rng(0)
+    for step in range(300):
+        cells = rng.choice(len(world.grid.points), 31)
+        head, values = convert.header(epoch + 4 * step, "map"), world.field(4 * step).take(cells)
+        message, row = convert.cloud(head, world.grid.points[cells], value=values), []
         for out, back in paths:
             count, began = len(back), time.perf_counter()
             out.publish(message)
@@ -113,19 +117,19 @@ def latency(ros):
             row.append(time.perf_counter() - began)
             ros.spin(0.03)
         table_, began = np.frombuffer(message.data, "f4").reshape(-1, 4), time.perf_counter()
-        api.update(step, table_[:, :2], table_[:, 3])
+        api.update(4 * step, table_[:, :2], table_[:, 3])
         api.field()
         times.append([*row, time.perf_counter() - began])
     ros.spin(2)
     node.cpu_percent()
-    ros.spin(15)
+    ros.spin(12)
     rows = [
         [name, *(1000 * np.quantile(times[10:], q, 0))]
         for name, q in [("median", 0.5), ("99th percentile", 0.99)]
     ]
     table(["ms", "Through the node", "Transport alone", "Estimator alone"], rows)
     table(
-        ["MB with `vorticity`", "Idle, % of a core"],
+        ["MB with `plume`", "Idle, % of a core"],
         [[node.memory_info().rss // 2**20, node.cpu_percent()]],
     )
 
