@@ -76,6 +76,13 @@ class Process:
             float
         )
 
+    def _slow_part(self, time: float) -> float:
+        """The level and background, with the sources' median drift, which one bad one cannot pull."""
+        source = np.unique(self.bins[:, SOURCE], return_inverse=True)[1]
+        pulls = self.kernel.slow(lags(time, self.bins)) * self.weights
+        drifts = self.drift * np.bincount(source, pulls * (self.bins[:, SOURCE] != ANONYMOUS))
+        return float(self._common(time) @ self.weights + np.median(drifts) - drifts.mean())
+
     def at(self, places: Array, time: float) -> tuple[Array, Array]:
         """Mean and error bar at places (M, 3). The bar includes noise that no sensor declared."""
         kernel, wanted, lag = self.kernel, _as_bins(places, time), lags(time, self.bins)
@@ -100,7 +107,7 @@ class Process:
         if len(newest) >= FRAME_READINGS:
             widening = max(widening, LEAST_WIDENING * min(np.quantile(newest, 0.95) ** 0.5 / 2, 3))
         std = kernel.unit * widening * np.sqrt(variance * self._unexplored(places))
-        return self.level + kernel.unit * (mean + common @ self.weights), std
+        return self.level + kernel.unit * (mean + self._slow_part(time)), std
 
     def _inexperience(self) -> float:
         """A variance learned from a few independent patches may be far too small for the next."""
@@ -164,7 +171,7 @@ class Process:
         some = self.bins[:: 1 + len(self.bins) // 200]
         field = self._field(some, lags(some[:, TIME], self.bins)) @ self.weights
         clean = np.quantile(field, CLEAN_AIR_QUANTILE)
-        return float(self.level + self.kernel.unit * (self._common(time) @ self.weights + clean))
+        return float(self.level + self.kernel.unit * (self._slow_part(time) + clean))
 
     def covariance(self, places: Array, time: float) -> Array:
         wanted = _as_bins(places, time)
