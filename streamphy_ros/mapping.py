@@ -19,7 +19,7 @@ from .survey.mapper import CAPACITY
 
 FRAMES, MODEL_FRAMES = 30, 200  # by default, at most
 MAX_FRAMES, MAX_VALUES = 20_000, 2**26
-FORECASTS = 60
+SHOWN_FRAMES = 60  # in the report; only these get a forecast and a picture of the truth
 SURVEY_REACH = 0.11  # of the map's size: cells further than this from any reading are unvisited
 TIME_NOISE = 0.2  # of the readings' standard deviation
 SURVEY_READINGS = 200_000
@@ -95,7 +95,7 @@ def play(
     lead = (
         max(1, round(horizon / 2 * step / spacing)) if estimator.model and spacing else 1
     )  # in frames
-    shown = set(np.linspace(0, len(stamps) - 1, FORECASTS).round().astype(int))
+    shown = set(np.linspace(0, len(stamps) - 1, SHOWN_FRAMES).round().astype(int))
 
     def keep(index: int, estimator: Estimator) -> None:
         field = estimator.field(maps.times[index])

@@ -156,7 +156,7 @@ def _on_frames(truth: Sequence[Array], maps: mapping.Maps) -> Array | None:
     result, size = np.full(maps.mean.shape, np.nan, "f4"), np.ptp(grid.bounds, axis=1)
     spacing = np.median(np.diff(stamps)) if len(stamps) > 1 else 0
     for index in np.unique(
-        np.linspace(0, len(maps.times) - 1, mapping.FORECASTS).round().astype(int)
+        np.linspace(0, len(maps.times) - 1, mapping.SHOWN_FRAMES).round().astype(int)
     ):
         nearest = np.abs(stamps - maps.times[index]).argmin()
         for channel in (

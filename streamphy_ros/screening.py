@@ -10,6 +10,7 @@ from .readings import ANONYMOUS, PLACE, SOURCE, TIME, VALUE, pool
 
 SPIKE_SPREADS = 8
 NEIGHBOURS = 6
+CONTEXT = 16  # readings on either side of a step that can vouch for a spike
 SUPPORT = 0.15  # share of an excursion that a neighbour must show for it to be real
 STUCK_READINGS = 12
 FAULT_RATIO = 4

@@ -13,14 +13,13 @@ import numpy as np
 from ..arrays import Array
 from ..readings import ANONYMOUS, CHANNEL, NO_ROWS, PLACE, SIGMA, SOURCE, TIME, VALUE, X, pool
 from ..runtime import Runtime
-from ..screening import Sensors, spikes
+from ..screening import CONTEXT, Sensors, spikes
 from . import hippo, kalman
 from .folder import Model
 from .kalman import Tensor
 
 NETWORK_GAP = 4  # empty steps that the networks cross before the filter goes on alone
 GAP_MEMORY = 0.995  # per step; draws a long silence back to the prior, whatever the dynamics
-CONTEXT = 16
 
 
 def log_variances(xp: ModuleType, covariance: Tensor) -> Tensor:

@@ -15,12 +15,12 @@ from .. import drawing
 from ..arrays import Array
 from ..grid import Grid
 from ..logs.recording import Recording
-from ..mapping import Maps
+from ..mapping import SHOWN_FRAMES, Maps
 from ..model.folder import CALENDAR_FROM_S
 from ..readings import CHANNEL, SOURCE, TIME, X, Y
 
 HERE = Path(__file__).parent
-MAX_FRAMES, MAX_SIDE, MAX_LEVELS, MAX_TRACK_POINTS = 60, 128, 12, 4000
+MAX_SIDE, MAX_LEVELS, MAX_TRACK_POINTS = 128, 12, 4000
 PROTOCOLS = {
     "ahead": "Readings predicted before they were used",
     "left_out": "Whole transects or vehicles left out",
@@ -94,7 +94,7 @@ def _pictures(
 ) -> dict[str, Any]:
     """Every panel's frames as bytes, indexed [frame, level, y, x]; 0 is transparent."""
     grid, variable = maps.grid, recording.placer.variables[channel]
-    shown = np.unique(np.linspace(0, len(maps.times) - 1, MAX_FRAMES).round().astype(int))
+    shown = np.unique(np.linspace(0, len(maps.times) - 1, SHOWN_FRAMES).round().astype(int))
     plane = Grid(grid.axes[:2])
     even = Grid.regular(plane.bounds, [min(side, MAX_SIDE) for side in plane.shape])
     heights = grid.axes[2] if len(grid.axes) == 3 else np.zeros(1)

@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..grid import Grid
 from ..mapper import Condition
 from ..readings import CHANNEL, NO_ROWS, SOURCE, TIME, VALUE
-from ..screening import Sensors, spikes
+from ..screening import CONTEXT, Sensors, spikes
 from . import bins as binning
 from .fitting import fit, prior
 from .kernel import Kernel, moments
@@ -21,7 +21,6 @@ CAPACITY = 700  # bins for each variable
 MIN_STEP, MAX_STEP = 8, 1024  # readings; steps lengthen as the mission goes on
 EXPERIENCED = 2000  # readings, after which the scales are learned again less often
 REFIT_STEPS = 16
-CONTEXT = 16  # readings on either side of a step that can vouch for a spike
 CHECKED = 160  # readings of a step that are checked against their prediction
 UNKNOWN_STD = 1e6  # before the first reading
 
