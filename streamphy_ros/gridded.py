@@ -9,6 +9,7 @@ import xarray as xr
 from .arrays import Array
 from .errors import StreamphyError, reading
 from .grid import Grid
+from .inputs.units import conversion
 
 AXIS_NAMES = {
     "time": ("time", "valid_time", "t", "date", "ocean_time", "time_counter", "juld"),
@@ -128,3 +129,24 @@ def read(variables: Sequence[xr.DataArray], run: int, times: slice | Array) -> A
         parts.append(block.transpose("time", "z", "y", "x", missing_dims="ignore").values)
     frames = np.stack(parts, -1)
     return np.where(np.abs(frames) < UNDECLARED_FILL, frames, np.nan)
+
+
+class Fields:
+    """The variables of a NetCDF file that `units` names, read on demand in those units."""
+
+    def __init__(self, path: str | Path, units: dict[str, str]) -> None:
+        data, self.path = open_netcdf(path), path
+        self.variables, grids = zip(
+            *(arrange(find(data, name, path)) for name in units), strict=True
+        )
+        self.grid: Grid = grids[0]
+        self.times: Array = self.variables[0].time.values
+        self.runs: int = self.variables[0].sizes.get("run", 1)
+        pairs = zip(self.variables, units.values(), strict=True)
+        self._factor, self._offset = np.transpose(
+            [conversion(v.attrs.get("units", ""), wanted) for v, wanted in pairs]
+        )
+
+    def read(self, run: int, times: slice) -> Array:
+        with reading(self.path, "NetCDF"):
+            return read(self.variables, run, times) * self._factor + self._offset

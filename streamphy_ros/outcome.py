@@ -3,7 +3,7 @@
 import csv
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from . import __version__, mapping
 from .arrays import Array
 from .errors import StreamphyError
 from .estimator import Estimator
+from .inputs.placing import Placer
 from .logs.recording import Recording, digest
+from .mapper import Condition
 from .mission import make_estimator
 from .model.folder import Model
 from .readings import CHANNEL, PLACE, TIME, VALUE, X
@@ -26,6 +28,7 @@ from .scoring.evaluation import overlap_warning
 from .scoring.trials import OURS
 
 LIBRARIES = ("numpy", "scipy", "onnxruntime", "xarray", "pandas", "rosbags", "pyproj")
+Plans = dict[str, dict[str, protocols.Protocol]]  # by variable and by name
 
 
 def produce(
@@ -52,21 +55,7 @@ def produce(
         )
     estimator.area.include(rows[:, PLACE])
     estimator.area.fixed = estimator.area.grid()
-    plans: dict[str, dict[str, protocols.Protocol]] = {}
-    leads: dict[str, protocols.Leads] = {}
-    for channel, variable in enumerate(placer.variables):
-        own, known = (
-            rows[rows[:, CHANNEL] == channel],
-            [frame[frame[:, CHANNEL] == channel] for frame in truth],
-        )
-        plans[variable.name] = {}
-        if len(own):
-            plans[variable.name] = {
-                "ahead": protocols.ahead(own),
-                "left_out": protocols.left_out(own, fresh, bool(model)),
-                "truth": protocols.against_truth(own, known),
-            }
-            leads[variable.name] = protocols.Leads(own, known, config.horizon)
+    plans, leads = _plan_scoring(recording, truth, fresh, bool(model))
     stops = [
         stop for plan in plans.values() for protocol in plan.values() for stop in protocol.stops
     ]
@@ -91,63 +80,81 @@ def produce(
         warnings.append(
             "The truth covers none of the readings' times and places, so it was not scored."
         )
-    if estimator.condition.no_model_weight:
-        warnings.append(
-            "The readings differ from the model's training data, so the no-model estimate took a share."
-        )
-    warnings += [
-        f"{placer.names.get(source, source)} was down-weighted as faulty."
-        for source in estimator.condition.distrusted
-    ]
     metrics = {
         "readings": len(rows),
         "complete": not recording.damage,
         "rejected": dict(recording.rejected + estimator.rejected),
-        "warnings": warnings,
+        "warnings": warnings + _complaints(estimator.condition, placer.names),
         "verdicts": verdicts,
         "variables": scores,
         "notes": recording.notes,
-        "versions": {
-            "streamphy_ros": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in LIBRARIES},
-        },
-        "sha256": recording.hashes
-        | (
-            {
-                "model": digest(
-                    sorted(
-                        f for f in model.folder.iterdir() if f.suffix in (".yaml", ".npz", ".onnx")
-                    )
-                )
-            }
-            if model
-            else {}
-        ),
+        **_provenance(recording, model),
     }
-    layers = {
-        "": ("", maps.mean),
-        "_std": (", standard deviation of the estimate", maps.std),
-        "_background": (", slowly varying background", maps.background),
-        "_enhancement": (
-            " above the background",
-            maps.mean - maps.background.reshape(len(stamps), *[1] * placer.dims, -1),
-        ),
-        "_survey": (", one map from all readings", maps.survey),
-        "_survey_std": (", standard deviation of the whole survey's map", maps.survey_std),
-    }
-    data = netcdf.Layout(maps.grid, placer.site, bool(model)).dataset(
-        maps.times, placer.variables, layers
-    )
-    netcdf.write(data, out / "field.nc")
-    if "geotiff" in formats:
-        exports.write_geotiff(data, out / "survey.tif")
-    if "mcap" in formats:
-        exports.write_mcap(maps, placer.site, config.frame_id, out / "field.mcap")
+    _write_maps(out, maps, placer, bool(model), formats)
     _write_predictions(out / "predictions.csv", plans, recording)
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False), "utf-8")
     write_report(out / "report.html", title, maps, recording, metrics)
     return metrics
+
+
+def _plan_scoring(
+    recording: Recording, truth: Sequence[Array], fresh: Callable[[], Estimator], modelled: bool
+) -> tuple[Plans, dict[str, protocols.Leads]]:
+    """For each variable, how to score the map, and how to score its forecasts."""
+    placer, rows = recording.placer, recording.rows
+    plans: Plans = {variable.name: {} for variable in placer.variables}
+    leads = {}
+    for channel, name in enumerate(plans):
+        own = rows[rows[:, CHANNEL] == channel]
+        known = [frame[frame[:, CHANNEL] == channel] for frame in truth]
+        if len(own):
+            plans[name] = {
+                "ahead": protocols.ahead(own),
+                "left_out": protocols.left_out(own, fresh, modelled),
+                "truth": protocols.against_truth(own, known),
+            }
+            leads[name] = protocols.Leads(own, known, placer.config.horizon)
+    return plans, leads
+
+
+def _complaints(condition: Condition, names: dict[int, str]) -> list[str]:
+    lines = [f"{names.get(i, i)} was down-weighted as faulty." for i in condition.distrusted]
+    if condition.no_model_weight:
+        lines.insert(
+            0,
+            "The readings differ from the model's training data, so the no-model estimate took a share.",
+        )
+    return lines
+
+
+def _provenance(recording: Recording, model: Model | None) -> dict[str, dict[str, str]]:
+    versions = {"streamphy_ros": __version__, "python": platform.python_version()}
+    hashes = dict(recording.hashes)
+    if model:
+        files = [f for f in model.folder.iterdir() if f.suffix in (".yaml", ".npz", ".onnx")]
+        hashes["model"] = digest(sorted(files))
+    return {"versions": versions | {name: version(name) for name in LIBRARIES}, "sha256": hashes}
+
+
+def _write_maps(
+    out: Path, maps: mapping.Maps, placer: Placer, modelled: bool, formats: Sequence[str]
+) -> None:
+    background = maps.background.reshape(len(maps.times), *[1] * placer.dims, -1)
+    layers = {
+        "": ("", maps.mean),
+        "_std": (", standard deviation of the estimate", maps.std),
+        "_background": (", slowly varying background", maps.background),
+        "_enhancement": (" above the background", maps.mean - background),
+        "_survey": (", one map from all readings", maps.survey),
+        "_survey_std": (", standard deviation of the whole survey's map", maps.survey_std),
+    }
+    layout = netcdf.Layout(maps.grid, placer.site, modelled)
+    data = layout.dataset(maps.times, placer.variables, layers)
+    netcdf.write(data, out / "field.nc")
+    if "geotiff" in formats:
+        exports.write_geotiff(data, out / "survey.tif")
+    if "mcap" in formats:
+        exports.write_mcap(maps, placer.site, placer.config.frame_id, out / "field.mcap")
 
 
 def _on_frames(truth: Sequence[Array], maps: mapping.Maps) -> Array | None:
@@ -201,9 +208,7 @@ def _verdicts(scores: dict[str, dict[str, Any]]) -> tuple[list[str], list[str]]:
     return verdicts, doubts
 
 
-def _write_predictions(
-    path: Path, plans: dict[str, dict[str, protocols.Protocol]], recording: Recording
-) -> None:
+def _write_predictions(path: Path, plans: Plans, recording: Recording) -> None:
     """Every prediction of a reading. Those of a true grid would only repeat `field.nc`."""
     site, methods = recording.placer.site, [OURS, "last_value", "trailing_mean", "kriging"]
     with path.open("w", newline="", encoding="utf-8") as file:

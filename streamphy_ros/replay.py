@@ -1,7 +1,7 @@
 """`streamphy replay`: logs in, a results folder out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +14,8 @@ from threadpoolctl import threadpool_limits
 from . import gridded, readings
 from .arrays import Array
 from .config import Config
-from .errors import StreamphyError, reading
+from .errors import StreamphyError
 from .files import staged
-from .inputs import units
 from .logs.bags import BagLog
 from .logs.recording import Log, Recording, open_log, read
 from .mission import load_model
@@ -25,6 +24,7 @@ from .outcome import produce, summary
 from .readings import TIME, VALUE
 
 TRUTH_FRAMES, TRUTH_CELLS = 400, 20_000
+Frame = tuple[float, Array, Array]  # a time, places (N, 3) and values (N, C)
 
 
 @dataclass(frozen=True)
@@ -120,55 +120,41 @@ def _cropped(rows: Array, options: Options) -> Array:
 
 def _truth(name: str, logs: list[Log], recording: Recording) -> list[Array]:
     """Rows for each time at which the whole field is known."""
-    placer, frames = recording.placer, []
+    bags, frames = [log for log in logs if isinstance(log, BagLog)], []
+    in_bags = bags and not Path(name).exists()
+    known = _truth_in_bags(name, bags, recording) if in_bags else _truth_in_file(name, recording)
+    for time, places, values in known:
+        if np.isfinite(values).any():
+            chosen = np.random.default_rng(0).permutation(len(places))[:TRUTH_CELLS]
+            rows = readings.pack(time, places[chosen, : recording.placer.dims], values[chosen])
+            frames.append(rows[np.isfinite(rows[..., VALUE])])
+    return frames
 
-    def add(time: float, places: Array, values: Array) -> None:
-        chosen = np.random.default_rng(0).permutation(len(places))[:TRUTH_CELLS]
-        rows = readings.pack(time, places[chosen, : placer.dims], values[chosen]).reshape(-1, 10)
-        frames.extend([rows[np.isfinite(rows[:, VALUE])]] * bool(np.isfinite(values).any()))
 
-    bags = [log for log in logs if isinstance(log, BagLog)]
-    if bags and not Path(name).exists():
-        for time, columns in (cloud for bag in bags for cloud in bag.clouds(name, TRUTH_FRAMES)):
-            if not {"x", "y", "z", "value"} <= set(columns):
-                raise StreamphyError(f"{name} needs fields x, y, z and value")
-            add(
-                time,
-                placer.site.to_domain(np.column_stack([columns[k] for k in "xyz"])),
-                columns["value"][:, None],
-            )
-        return frames
-    data = gridded.open_netcdf(name)
-    variables, grids = zip(
-        *(gridded.arrange(gridded.find(data, v.name, name)) for v in placer.variables), strict=True
-    )
-    if len(grids[0].axes) != placer.dims or "run" in variables[0].dims:
+def _truth_in_bags(topic: str, bags: list[BagLog], recording: Recording) -> Iterator[Frame]:
+    for time, columns in (cloud for bag in bags for cloud in bag.clouds(topic, TRUTH_FRAMES)):
+        if not {"x", "y", "z", "value"} <= set(columns):
+            raise StreamphyError(f"{topic} needs fields x, y, z and value")
+        places = recording.placer.site.to_domain(np.column_stack([columns[k] for k in "xyz"]))
+        yield time, places, columns["value"][:, None]
+
+
+def _truth_in_file(name: str, recording: Recording) -> Iterator[Frame]:
+    placer = recording.placer
+    fields = gridded.Fields(name, {v.name: v.units for v in placer.variables})
+    if len(fields.grid.axes) != placer.dims or fields.runs > 1:
         raise StreamphyError(
             f"{name} must hold one {placer.dims}-D run, like the map; select it, or set `dims`"
         )
-    places = np.pad(grids[0].points, [(0, 0), (0, 3 - placer.dims)])
-    if grids[0].geographic and placer.site.on_earth:
+    places = np.pad(fields.grid.points, [(0, 0), (0, 3 - placer.dims)])
+    if fields.grid.geographic and placer.site.on_earth:
         places = placer.site.to_domain(placer.site.from_earth(places))
-    factor, offset = np.array(
-        [
-            units.conversion(v.attrs.get("units", ""), w.units)
-            for v, w in zip(variables, placer.variables, strict=True)
-        ]
-    ).T
-    times, (first, last) = variables[0].time.values, recording.rows[[0, -1], TIME] / 1e6
+    times, (first, last) = fields.times, recording.rows[[0, -1], TIME] / 1e6
     during = np.flatnonzero((times >= first) & (times <= last + (last - first) / 4))
     if not len(during):
         raise StreamphyError(f"{name} has no time within the log's; give truth for the same period")
     for index in during[:: 1 + len(during) // TRUTH_FRAMES]:
-        with reading(name, "NetCDF"):
-            add(
-                times[index],
-                places,
-                gridded.read(variables, 0, slice(index, index + 1)).reshape(len(places), -1)
-                * factor
-                + offset,
-            )
-    return frames
+        yield times[index], places, fields.read(0, slice(index, index + 1)).reshape(len(places), -1)
 
 
 def _pooled(missions: list[dict[str, Any]]) -> list[dict[str, Any]]:

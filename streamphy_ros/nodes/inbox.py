@@ -1,6 +1,6 @@
 """Subscribe to whatever the configured topics turn out to be, and queue their messages."""
 
-import importlib
+import pkgutil
 import re
 import time
 from collections import Counter, defaultdict, deque
@@ -87,10 +87,9 @@ class Inbox:
             self._watch(topic, actual, publishers)
 
     def _learn_type(self, topic: str, name: str) -> bool:
-        module, _, kind = name.replace("/", ".").rpartition(".")
         try:
-            self.types[topic] = getattr(importlib.import_module(module), kind)
-        except (ImportError, AttributeError):
+            self.types[topic] = pkgutil.resolve_name(name.replace("/", "."))
+        except (ImportError, AttributeError, ValueError):
             self.problems[topic] = f"{topic} has type {name}; build and source that package"
         return topic in self.types
 

@@ -1,6 +1,6 @@
 """`player_node`: play a bag with `/clock`, for replay.launch.py. It opens whatever `replay` opens."""
 
-import importlib
+import pkgutil
 import sys
 import time
 from collections.abc import Iterator
@@ -35,20 +35,16 @@ class PlayerNode(StreamphyNode):
         for line in self.storage.damage:
             self.get_logger().warning(line)
         for connection in self.storage.connections:
-            topic, (module, _, kind) = (
-                connection.topic,
-                connection.msgtype.replace("/", ".").rpartition("."),
-            )
+            topic = connection.topic
             ours = topic in OWN_OUTPUTS or (
                 topic.startswith("/streamphy/") and OWN_PARTS & set(topic.split("/"))
             )
             if not ours and topic not in self.out:
                 try:
                     qos = latched(100) if topic == "/tf_static" else 2000
-                    self.out[topic] = self.create_publisher(
-                        getattr(importlib.import_module(module), kind), topic, qos
-                    )
-                except (ImportError, AttributeError):
+                    kind = pkgutil.resolve_name(connection.msgtype.replace("/", "."))
+                    self.out[topic] = self.create_publisher(kind, topic, qos)
+                except (ImportError, AttributeError, ValueError):
                     print(
                         f"skipping {topic}: {connection.msgtype} is not installed", file=sys.stderr
                     )

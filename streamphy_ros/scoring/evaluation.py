@@ -8,9 +8,8 @@ import numpy as np
 
 from .. import gridded, readings
 from ..arrays import Array
-from ..errors import StreamphyError, reading
+from ..errors import StreamphyError
 from ..estimator import Estimator
-from ..inputs import units
 from ..model.folder import Model
 from ..simulation import sampling
 from . import metrics
@@ -23,38 +22,29 @@ COMPARED_CELLS = 500  # for each frame, in the comparison with the baselines
 
 def records(path: Path, model: Model, count: int, length: int = RECORD) -> Iterator[Record]:
     """Up to `count` records spread over the data, in the model's units."""
-    data, wanted = gridded.open_netcdf(path), model.manifest.variables
-    variables, grids = zip(
-        *(gridded.arrange(gridded.find(data, v.name, path)) for v in wanted), strict=True
-    )
-    if len(grids[0].axes) != len(model.grid.axes):
+    fields = gridded.Fields(path, {v.name: v.units for v in model.manifest.variables})
+    grid, times = fields.grid, fields.times
+    if len(grid.axes) != len(model.grid.axes):
         raise StreamphyError(
-            f"{path} is {len(grids[0].axes)}-D and the model is {len(model.grid.axes)}-D; "
+            f"{path} is {len(grid.axes)}-D and the model is {len(model.grid.axes)}-D; "
             "give data like its own"
         )
-    factor, offset = np.array(
-        [
-            units.conversion(v.attrs.get("units", ""), w.units)
-            for v, w in zip(variables, wanted, strict=True)
-        ]
-    ).T
-    times, runs = variables[0].time.values, variables[0].sizes.get("run", 1)
+    inside = model.grid.contains(model.grid.wrap(grid.points)).reshape(grid.shape)
     length = min(length, len(times))
     starts = [
-        (run, start) for run in range(runs) for start in range(0, len(times) - length + 1, length)
+        (run, start)
+        for run in range(fields.runs)
+        for start in range(0, len(times) - length + 1, length)
     ]
     for index in np.unique(np.linspace(0, len(starts) - 1, count).round().astype(int)):
         run, window = starts[index][0], slice(starts[index][1], starts[index][1] + length)
-        with reading(path, "NetCDF"):
-            frames = gridded.read(variables, run, window) * factor + offset
-        wet = np.isfinite(frames).any((0, -1)) & model.grid.contains(
-            model.grid.wrap(grids[0].points)
-        ).reshape(grids[0].shape)
+        frames = fields.read(run, window)
+        wet = np.isfinite(frames).any((0, -1)) & inside
         if not wet.any():
             raise StreamphyError(
                 f"{path} has no values inside the model's domain; give data like its own"
             )
-        yield Record(grids[0], wet, times[window], frames[:, wet])
+        yield Record(grid, wet, times[window], frames[:, wet])
 
 
 def overlap_warning(model: Model, first: float, last: float) -> list[str]:
