@@ -1,4 +1,7 @@
-"""Our TempO, the published recipe and neuraloperator's FNO, each trained for the same time."""
+"""Our TempO, the published recipe and neuraloperator's FNO, each trained for the same time.
+
+Usage: forecasters.py [SECONDS [CASE...]]
+"""
 
 import sys
 import tempfile
@@ -12,109 +15,99 @@ from scipy.ndimage import uniform_filter
 
 from common import milliseconds, simulated, table
 from streamphy_ros import Forecaster
-from streamphy_ros.model import manifest
 from streamphy_ros.model.folder import Model
+from streamphy_ros.model.manifest import Manifest
 from streamphy_ros.simulation.systems import SYSTEMS
 from streamphy_training import export, forecasting, loading, reconstruction
 from streamphy_training.descent import Budget, descend
 from streamphy_training.recipe import Recipe
+from streamphy_training.starts import true_frames
 from streamphy_training.streamphy import StreamPhy
 
-SECONDS = float(sys.argv[1]) if len(sys.argv) > 1 else 40
-CASES = [
-    ("vorticity", None),
-    ("shallow-water", None),
-    ("reaction-diffusion", None),
-    ("vorticity", 1e-4),
-]
-RUNS, TEST_RUNS = 64, 3
+SECONDS = float(sys.argv[1]) if len(sys.argv) > 1 else 120
+CASES = {
+    "vorticity": ("vorticity", None),
+    "shallow-water": ("shallow-water", None),
+    "reaction-diffusion": ("reaction-diffusion", None),
+    "vorticity-1e-4": ("vorticity", 1e-4),
+}
+RUNS, TEST_RUNS = 256, 16
+# Modes, width, layers and learning rate: the best of a wider search with short trainings.
+FNOS = [(24, 16, 2, 2e-2), (16, 32, 2, 6e-3), (24, 16, 4, 6e-3)]
 
 
 def tempo(history, recipe, folder):
-    rng, (training, validation) = np.random.default_rng(0), history.split()
-    network = forecasting.build(training, recipe.forecast, rng)[0]
-    forecasting.train_tempo(
-        network, training, validation, None, recipe, Budget(time.monotonic() + SECONDS), rng
-    )
-    count = len(history.variables)
+    rng, budget = np.random.default_rng(0), Budget(time.monotonic() + SECONDS)
+    network = forecasting.train_tempo(None, *history.split(), None, recipe, budget, rng)
+    count, settings = len(history.variables), network.settings()
     export.export(folder, count, StreamPhy(history.wet.shape, count, 1, Recipe().networks), network)
-    # Its 32 calls a frame stand in for dopri5's hundreds, which would take too long here.
-    solver = (
-        {"solver": "rk4", "calls": 8}
-        if recipe.forecast.solver == "dopri5"
-        else {"solver": "euler", "calls": 1}
+    settings.used = True
+    if settings.solver == "dopri5":  # 32 calls a frame stand in for its hundreds
+        settings.solver, settings.calls = "rk4", 8
+    manifest = Manifest(
+        variables=history.variables, geographic=False, step_s=1, noise=1, tempo=settings
     )
-    settings = manifest.Manifest(
-        variables=history.variables,
-        geographic=False,
-        step_s=1,
-        noise=1,
-        tempo={"path": recipe.forecast.path, "used": True, **solver},
-    )
-    return Forecaster(
-        Model(
-            settings,
-            history.grid,
-            history.wet,
-            reconstruction.without_assimilation(history),
-            folder,
-        )
-    )
+    unused = reconstruction.without_assimilation(history)
+    return Forecaster(Model(manifest, history.grid, history.wet, unused, folder))
 
 
-def fno(history):
-    """With every trick of ours that carries over: two frames, scaled changes, log loss, rollouts."""
-    rng, (training, validation), count = (
-        np.random.default_rng(0),
-        history.split(),
-        len(history.variables),
-    )
-    network = FNO(n_modes=(12, 12), in_channels=2 * count, out_channels=count, hidden_channels=16)
+def fno(history, modes, width, layers, learning_rate):
+    """With all of ours that carries over: two frames, scaled changes, loss, rollouts, optimiser."""
+    rng, (training, validation) = np.random.default_rng(0), history.split()
+    count, change = len(history.variables), float(np.diff(history.frames[:50], axis=0).std())
+    network = FNO((modes, modes), 2 * count, count, hidden_channels=width, n_layers=layers)
     network.state_dict = lambda **options: {
         k: v for k, v in FNO.state_dict(network, **options).items() if k != "_metadata"
     }
-    change = float(np.diff(history.frames[:50], axis=0).std())
+    limit = 2 * max((v.high - v.low) / v.scale for v in history.variables)
 
     def roll(frames, steps):
         before, last, ahead = *frames.movedim(-1, 2), []
         for _ in range(steps):
-            before, last = (
-                last,
-                last + change * network(torch.cat([last, (last - before) / change], 1)),
-            )
+            step = change * network(torch.cat([last, (last - before) / change], 1))
+            before, last = last, (last + step).clamp(-limit, limit)
             ahead.append(last)
         return torch.stack(ahead).movedim(2, -1)
 
-    def error(part, rows):
-        frames = torch.stack([forecasting.true_frames(part, column) for column in rows.T])
-        return (
-            (roll(frames[:2], len(frames) - 2) - frames[2:])
-            .square()
-            .mean((1, 2, 3, 4))
-            .log()
-            .mean()
-        )
+    def error(rows):
+        frames = torch.stack([true_frames(history, column) for column in rows.T])
+        squared = (roll(frames[:2], len(frames) - 2) - frames[2:]).square()
+        return (squared.mean((2, 3, 4)) + 1e-9).log().mean()
 
     def loss(turn, progress):
-        return error(training, training.windows(*((4, 3) if progress < 0.55 else (2, 6)), rng))
+        return error(training.windows(2, 3 if progress < forecasting.ROLLOUTS_FROM else 6, rng))
 
-    held = validation.windows(6, 8, rng)
-    descend(
-        "FNO",
-        network,
-        loss,
-        torch.no_grad()(lambda: error(validation, held).item()),
-        Budget(time.monotonic() + SECONDS),
-        3e-3,
-    )
+    held, budget = validation.windows(8, 12, rng), Budget(time.monotonic() + SECONDS)
+    validate = torch.no_grad()(lambda: error(held).item())
+    descend("FNO", network, loss, validate, budget, learning_rate)
     offset, scale = np.array([(v.offset, v.scale) for v in history.variables]).T
 
     @torch.no_grad()
     def rollout(frames, steps):
-        start = torch.tensor((frames[-2:, None].reshape(2, 1, 64, 64, -1) - offset) / scale).float()
+        start = torch.tensor((frames[-2:].reshape(2, 1, 64, 64, -1) - offset) / scale).float()
         return offset + scale * roll(start, steps).numpy()
 
     return rollout
+
+
+def physical(history):
+    """Its runs (runs, T, y, x, C), in the variables' units."""
+    offset, scale = np.array([(v.offset, v.scale) for v in history.variables]).T
+    runs = np.array([history.frames[run] for run in history.runs])
+    return (offset + scale * runs).reshape(*runs.shape[:2], 64, 64, -1)
+
+
+def predict(rollout, runs):
+    ahead = np.array([rollout(run[:10].squeeze(), 40) for run in runs])
+    return ahead.reshape(runs[:, 10:].shape)
+
+
+def best_fno(history):
+    """Each candidate trains for the whole time, and the validation runs choose among them."""
+    runs, candidates = physical(history.split()[1]), [fno(history, *sizes) for sizes in FNOS]
+    errors = [np.mean((predict(rollout, runs) - runs[:, 10:]) ** 2) for rollout in candidates]
+    print("FNO validation MSE:", dict(zip(FNOS, errors, strict=True)), file=sys.stderr)
+    return candidates[np.argmin(errors)]
 
 
 def ssim(a, b, span):
@@ -142,39 +135,29 @@ def scores(ahead, truth):
     ]
 
 
+def compare_speed(published, start):
+    published.tempo.solver, shipped = "dopri5", Forecaster.load("vorticity")
+    fast = milliseconds(lambda _: shipped.rollout(start, 40), 5)
+    slow = milliseconds(lambda _: published.rollout(start, 40), 1)
+    print(f"40 steps: shipped {fast:.0f} ms, published with dopri5 {slow:.0f} ms", file=sys.stderr)
+
+
 def rows(scratch):
-    for kind, viscosity in CASES:
+    for case in sys.argv[2:] or CASES:
+        torch.manual_seed(0)
+        kind, viscosity = CASES[case]
         names = list(SYSTEMS[kind].units)
         history = loading.load([simulated(kind, RUNS, 0, viscosity)], names, Recipe())
-        test = loading.load(
-            [simulated(kind, TEST_RUNS, 1, viscosity)], names, Recipe(), history.variables
+        runs = physical(loading.load([simulated(kind, TEST_RUNS, 1, viscosity)], names, Recipe()))
+        ours, published = (
+            tempo(history, recipe, Path(tempfile.mkdtemp(dir=scratch)))
+            for recipe in (Recipe(), Recipe.load("published"))
         )
-        offset, scale = np.array([(v.offset, v.scale) for v in history.variables]).T
-        runs = (offset + scale * test.frames).reshape(TEST_RUNS, -1, 64, 64, len(names))
-        published = tempo(history, Recipe.load("published"), Path(tempfile.mkdtemp(dir=scratch)))
-        methods = {
-            "ours": tempo(history, Recipe(), Path(tempfile.mkdtemp(dir=scratch))).rollout,
-            "published": published.rollout,
-            "FNO": fno(history),
-        }
+        methods = {"ours": ours.rollout, "published": published.rollout, "FNO": best_fno(history)}
         for method, rollout in methods.items():
-            ahead = np.array([rollout(run[:10].squeeze(), 40) for run in runs]).reshape(
-                runs[:, 10:].shape
-            )
-            yield [f"{kind} {viscosity or ''}".strip(), method, *scores(ahead, runs[:, 10:])]
-        if (kind, viscosity) == CASES[0]:
-            published.tempo.solver, shipped, start = (
-                "dopri5",
-                Forecaster.load("vorticity"),
-                runs[0, :10, ..., 0],
-            )
-            fast, slow = (
-                milliseconds(lambda _, f=f, s=start: f.rollout(s, 40), n)
-                for f, n in [(shipped, 5), (published, 1)]
-            )
-            print(
-                f"40 steps: shipped {fast:.0f} ms, published with dopri5 {slow:.0f} ms", flush=True
-            )
+            yield [case, method, *scores(predict(rollout, runs), runs[:, 10:])]
+        if case == "vorticity":
+            compare_speed(published, runs[0, :10, ..., 0])
 
 
 if __name__ == "__main__":

@@ -46,14 +46,15 @@ def from_readings(name, runs, pattern, leads):
         squares.append(np.mean(np.square([*errors, std, np.abs(errors[0]) < 2 * std]), -1))
     by_lead, inside = np.mean(squares, 0)[:4], np.mean(squares, (0, 2))[4]
     ours, plain, stay, spread = np.sqrt(by_lead.mean(1))
-    wins = int(np.sum(by_lead[0] < by_lead[1:3].min(0)))
+    ratios = np.sqrt(by_lead[0] / by_lead[1:3].min(0))
     return [
         f"`{name}`, {pattern}",
         leads,
         ours,
         plain,
         stay,
-        f"{wins} of {leads}",
+        f"{np.sum(ratios < 1)} of {leads}",
+        ratios.max(),
         spread / ours,
         f"{inside:.1%}",
     ]
@@ -62,12 +63,8 @@ def from_readings(name, runs, pattern, leads):
 def shipped():
     vorticity, plume = unseen_runs("vorticity", 30), unseen_runs("plume", 40)
     from_full_frames(vorticity)
-    cases = [("vorticity", vorticity, "uniform 1%", 10), ("vorticity", vorticity, "track", 10)]
-    cases += [
-        ("plume", plume, "uniform 1%", 40),
-        ("plume", plume, "uniform 3%", 10),
-        ("plume", plume, "slab 3%", 10),
-    ]
+    cases = [("vorticity", vorticity, pattern, 10) for pattern in STANDARD]
+    cases += [("plume", plume, pattern, 40) for pattern in STANDARD]
     header = [
         "From 15 frames",
         "Steps",
@@ -75,6 +72,7 @@ def shipped():
         "Filter's own",
         "Persistence",
         "Leads won",
+        "Worst ratio",
         "Spread / error",
         "Within 2 bars",
     ]

@@ -46,7 +46,18 @@ def train(args: Arguments) -> None:
     base = Model.load(args.base) if args.base else None
     # A model gets shared, so the command that it records keeps file names but not folders.
     command = shlex.join(["streamphy", *(Path(word).name or word for word in args.words)])
-    if model := train(args.data, args.value, args.out, args.minutes, recipe, base, command, began):
+    model = train(
+        args.data,
+        args.value,
+        args.out,
+        args.minutes,
+        recipe,
+        base,
+        command,
+        began,
+        args.forecast_only,
+    )
+    if model:
         manifest, scores = model.manifest, model.manifest.scores["validation"]
         print(f"Wrote {args.out}")
         print(
@@ -145,6 +156,7 @@ def parser() -> argparse.ArgumentParser:
     add("--minutes", type=number, default=10.0, help="for the whole command (default: 10)")
     add("--recipe", metavar="YAML", help="a file, or a shipped recipe's name")
     add("--from", dest="base", metavar="MODEL", help="fine-tune this model")
+    add("--forecast-only", action="store_true", help="with --from, leave its estimator as it is")
 
     add = command(evaluate, "score a model on gridded data that it samples as vehicles would")
     add("data", type=Path)

@@ -66,7 +66,7 @@ class Forecaster:
         if self.method == "filter":
             return self._filtered(frames[-FILTER_HISTORY:], steps).reshape(steps, *shape)
         pair = frames[[max(len(frames) - 2, 0), -1]]
-        ahead = np.concatenate(list(itertools.islice(self.members(pair[None]), steps)))
+        ahead = np.concatenate([f for f, _ in itertools.islice(self.members(pair[None]), steps)])
         return self._physical(ahead, ahead)[0].reshape(steps, *shape)
 
     def _filtered(self, frames: Array, steps: int) -> Array:
@@ -86,27 +86,40 @@ class Forecaster:
             blend, spread = self.tempo.blend[min(lead, last)], self.tempo.spread[min(lead, last)]
             means.append(self.climate + np.tensordot(np.array(blend, "f4"), guesses, 1))
             variances.append(np.tensordot(np.array(spread, "f4"), spreads, 1))
-        return self._physical(np.stack(means), np.sqrt(variances))
+        widening = float(np.interp(self.doubt(ensemble), *np.transpose(self.tempo.widening)))
+        return self._physical(np.stack(means), widening**0.5 * np.sqrt(variances))
+
+    def doubt(self, ensemble: Array) -> float:
+        """The start's error bar, normalised: how far the other members lie from the first."""
+        last = ensemble[:, 1][:, self.model.wet] / self.model.units[1]
+        return float(np.sqrt(np.sum((last - last[0]) ** 2) / max(last[1:].size, 1)))
 
     def parts(self, ensemble: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield what calibration weighs at each lead: three guesses and four variances.
+        """Yield what calibration weighs at each lead: three guesses and five variances.
 
         The guesses, as departures from the climate, are the first member, the mean of all members,
         and the linear dynamics; far ahead, a blend of them beats any one. The variances are the
-        spread that grows from the other members, the spread that noise in the flow adds, and the
-        mean of each over the map, which covers errors in unexpected places.
+        spread that grows from the other members, the spread that noise in the flow adds, the mean
+        of each over the map, which covers errors in unexpected places, and the network's own.
         """
         model, (offset, scale, _) = self.model, self.model.units
         start = (ensemble[0, 1][model.wet] - offset) / scale - model.filter.mean
         coefficients = self._projection @ start.ravel()
-        for frames in self.members(ensemble, NOISY_MEMBERS):
+        # The network's error bar levels off for a field stronger than its training data.
+        strength = np.maximum(np.mean(start**2, 0) / 2, 1)
+        for frames, error_bar in self.members(ensemble, NOISY_MEMBERS):
             coefficients = model.filter.dynamics @ coefficients
             guesses = np.stack([frames[0], frames.mean(0), self.climate]) - self.climate
             guesses[2, model.wet] = model.filter.basis @ coefficients
             squares = (frames[1:] - frames[0]) ** 2
             local = np.stack([squares[:-NOISY_MEMBERS].mean(0), squares[-NOISY_MEMBERS:].mean(0)])
             level = local[:, model.wet].mean(1).reshape(2, *[1] * model.wet.ndim, -1)
-            yield guesses, np.concatenate([local, np.broadcast_to(level, local.shape)]) + 1e-12
+            variances = [
+                local,
+                np.broadcast_to(level, local.shape),
+                strength * error_bar[None] ** 2,
+            ]
+            yield guesses, np.concatenate(variances) + 1e-12
 
     @functools.cached_property
     def _projection(self) -> Array:
@@ -116,14 +129,15 @@ class Forecaster:
         weighted = basis.T / (fitted.residual.ravel() + 0.01)
         return np.linalg.solve(weighted @ basis + np.eye(len(weighted)), weighted)
 
-    def members(self, ensemble: Array, noisy: int = 0) -> Iterator[Array]:
-        """Yield normalised frames, step after step. `noisy` more copies of the first get noise."""
+    def members(self, ensemble: Array, noisy: int = 0) -> Iterator[tuple[Array, Array]]:
+        """Yield normalised frames step after step, and the network's error bar on the first member.
+
+        `noisy` more copies of the first member get noise in the flow.
+        """
         tempo, run, (offset, scale, _) = self.tempo, self.runtime.run, self.model.units
         assert tempo is not None
         frames = np.nan_to_num((ensemble - offset) / scale).astype("f4")
-        wet = frames[:, 1][:, self.model.wet]
-        doubt = np.sqrt(np.sum((wet - wet[0]) ** 2) / max(wet[1:].size, 1))
-        which = np.append(np.arange(len(frames)), np.zeros(noisy, int))
+        doubt, which = self.doubt(ensemble), np.append(np.arange(len(frames)), np.zeros(noisy, int))
         earlier, reference = (run("tempo_encode", frames=frames[which, k])[0] for k in (0, 1))
         rng = np.random.default_rng(0)
 
@@ -132,26 +146,33 @@ class Forecaster:
 
         gusts = noise()
         gusts[: len(frames)] = 0
-        leap = np.abs(reference).max() + (1 if tempo.path == "last-frame" else 100)
+        bound = np.abs(reference).max() + self._largest_latent
 
         def network(state: Array, last: Array, before: Array, t: float, lead: int) -> list[Array]:
             conditions = np.tile(np.array([t, lead, doubt], "f4"), (len(state), 1))
-            outputs = run(
+            velocity, *sizes = run(
                 "tempo_flow", state=state, reference=last, earlier=before, conditions=conditions
             )
-            return [outputs[0], np.nan_to_num(outputs[1])]
+            return [velocity, *map(np.nan_to_num, sizes)]
 
         def solve(velocity: flow.Velocity, start: Array) -> Array:
             # Far from its training data the network can run away. Such a member stands still for
             # a step, which keeps a rollout of any length finite.
             end = flow.integrate(velocity, start, tempo.solver, tempo.calls)
-            sound = np.abs(end - start).max((1, 2), keepdims=True) < leap
+            sound = np.abs(end).max((1, 2), keepdims=True) < bound
             return np.where(sound, end, start)
 
-        for latents, _ in flow.rollout(
-            network, earlier, reference, tempo.path, solve, noise, gusts
+        for latents, _, *error_bars in flow.rollout(
+            network, earlier, reference, tempo.path, tempo.longest, solve, noise, gusts
         ):
-            yield run("tempo_decode", latents=latents)[0].clip(*self._limits)
+            ahead = run("tempo_decode", latents=latents)[0].clip(*self._limits)
+            yield ahead, error_bars[0][0] if error_bars else np.zeros_like(ahead[0])
+
+    @functools.cached_property
+    def _largest_latent(self) -> float:
+        """That of a frame at the limits. The paper's paths also pass through noise."""
+        extremes = np.stack([np.broadcast_to(limit, self.climate.shape) for limit in self._limits])
+        return float(np.abs(self.runtime.run("tempo_encode", frames=extremes)[0]).max()) + 10
 
     def _physical(self, mean: Array, std: Array) -> tuple[Array, Array]:
         land = np.where(self.model.wet, 0, np.nan)[..., None]

@@ -11,7 +11,8 @@ from .kalman import Tensor
 Path = Literal["last-frame", "affine-ot", "river", "slp", "ve", "vp"]
 Solver = Literal["euler", "rk4", "dopri5"]
 Velocity = Callable[[float, Tensor], Tensor]
-# (state, reference, earlier, flow time, offset) -> velocity, and the size of its likely error
+# (state, reference, earlier, flow time, offset) -> velocity, the size of its likely error, and, from
+# a network with transport, the error bar of the whole frame
 Network = Callable[[Tensor, Tensor, Tensor, float, int], Sequence[Tensor]]
 
 # Where each path starts: this share of the last frame, plus noise of this size.
@@ -23,7 +24,6 @@ STARTS = {
     "ve": (1, 0.1),
     "vp": (0, 1),
 }
-LONGEST_OFFSET = 4  # of our own path: later frames are as far from the truth as training went
 
 
 def integrate(velocity: Velocity, z: Tensor, solver: str, calls: int) -> Tensor:
@@ -52,21 +52,22 @@ def rollout(
     earlier: Tensor,
     reference: Tensor,
     path: str,
+    longest: int,
     solve: Callable[[Velocity, Tensor], Tensor],
     noise: Callable[[], Tensor],
     gusts: Tensor = 0.0,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each next latent, and the size of its likely error, without end.
+) -> Iterator[tuple[Tensor, ...]]:
+    """Yield each next latent, followed by the network's other outputs, without end.
 
-    The paper's paths pin `earlier` and count the offset up (section 3.1). Ours slides it along, and
-    adds `gusts`, a member's own noise, at the size that the network gives.
+    The paper's paths pin `earlier` and count the offset up (section 3.1). Ours slides it along,
+    counts no further than the `longest` rollout in training, and adds `gusts`, a member's own noise,
+    at the size that the network gives.
     """
     keep, spread = STARTS[path]
     sizes: list[Tensor] = []
 
     def velocity(given: tuple[Tensor, Tensor], offset: int, t: float, z: Tensor) -> Tensor:
-        slope, size = network(z, *given, t, offset)
-        sizes[:] = [size]
+        slope, *sizes[:] = network(z, *given, t, offset)
         return slope
 
     offset = 1
@@ -76,6 +77,6 @@ def rollout(
         offset += 1
         if path == "last-frame":
             following = following + sizes[0] * gusts
-            earlier, offset = reference, min(offset, LONGEST_OFFSET)
+            earlier, offset = reference, min(offset, longest)
         reference = following
-        yield following, sizes[0]
+        yield following, *sizes

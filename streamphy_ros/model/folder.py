@@ -16,7 +16,7 @@ from ..arrays import Array
 from ..errors import StreamphyError, reading
 from ..files import share
 from ..grid import Grid
-from .manifest import FORMAT, Manifest
+from .manifest import FORMAT, Manifest, upgrade
 
 MANIFEST = "manifest.yaml"
 ARRAYS = "arrays.npz"
@@ -74,6 +74,7 @@ class Model:
                     f"{folder} has model format {data['format']}, and this version reads up to "
                     f"{FORMAT}; upgrade streamphy_ros"
                 )
+            upgrade(data)
         manifest = Manifest.parse(data, folder / MANIFEST)
         with reading(inside(folder, ARRAYS), "NumPy data"), np.load(folder / ARRAYS) as arrays:
             wet = arrays["wet"].astype(bool)

@@ -8,7 +8,7 @@ from ..schema import Schema
 from .flow import Path, Solver
 from .hippo import Rule
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Variable(Schema):
@@ -35,16 +35,19 @@ class Tempo(Schema):
     path: Path
     solver: Solver
     calls: int = Field(ge=1, le=1000)
+    longest: int = Field(4, ge=1)  # rollout that it was tuned on
     used: bool = False
     # For each lead time, the weights of the guesses and of the variances in `Forecaster.parts`.
     blend: list[list[NonNegativeFloat]] = [[1, 0, 0]]
-    spread: list[list[NonNegativeFloat]] = [[1, 1, 0, 0]]
+    spread: list[list[NonNegativeFloat]] = [[1, 1, 0, 0, 0]]
+    # Factors on the variance, by the start's error bar, ascending. They are interpolated.
+    widening: list[tuple[NonNegativeFloat, PositiveFloat]] = Field([(0, 1)], min_length=1)
 
     @model_validator(mode="after")
     def _one_row_a_lead(self) -> "Tempo":
         widths = {*map(len, self.blend)}, {*map(len, self.spread)}
-        if len(self.blend) != len(self.spread) or widths != ({3}, {4}):
-            raise ValueError("blend and spread need 3 and 4 weights for each lead time")
+        if len(self.blend) != len(self.spread) or widths != ({3}, {5}):
+            raise ValueError("blend and spread need 3 and 5 weights for each lead time")
         return self
 
 
@@ -67,3 +70,11 @@ class Manifest(Schema):
     recipe: dict[str, Any] = {}
     choices: dict[str, Any] = {}
     scores: dict[str, Any] = {}
+
+
+def upgrade(data: dict[str, Any]) -> None:
+    """Bring an older manifest, as read from YAML, to the current format."""
+    if data["format"] == 1 and data.get("tempo"):  # its flow has no transport, and so no error bar
+        data["tempo"]["spread"] = [[*row, 0] for row in data["tempo"]["spread"]]
+        data["recipe"]["forecast"]["transport"] = False
+    data["format"] = FORMAT

@@ -137,6 +137,35 @@ def test_tempo_from_readings():
     assert 0.5 < np.sqrt(np.mean(ahead.std**2)) / rmse(ahead.mean, truth[15:]) < 2
 
 
+def plume_forecasts(strength, runs):
+    """Squared errors (runs, 3, leads) of TempO, the filter and persistence, and TempO's coverage."""
+    errors, inside = [], []
+    for seed in range(runs):
+        record, estimator = unseen("plume", 55, seed), Estimator.load("plume")
+        record.truth[:] *= strength
+        fly(
+            estimator, record.sample(STANDARD["uniform 1%"], 0.04, np.random.default_rng(seed))[:15]
+        )
+        ahead, truth = estimator.forecast(40), record.truth[15:].reshape(40, 48, 64)
+        own = [estimator.field(time).mean for time in ahead.times]
+        guesses = ahead.mean, own, estimator.field().mean
+        errors.append([np.mean((guess - truth) ** 2, (1, 2)) for guess in guesses])
+        inside.append(np.abs(ahead.mean - truth) < 2 * ahead.std)
+    return np.array(errors), np.mean(inside)
+
+
+def test_the_plume_forecast_beats_the_filter_and_persistence_at_every_lead():
+    errors, inside = plume_forecasts(1, 10)
+    ours, *others = errors.mean(0)
+    assert (ours < others).all() and inside > 0.93
+
+
+def test_a_plume_three_times_as_strong_does_not_run_away():
+    errors, inside = plume_forecasts(3, 4)
+    ours, _, persistence = errors.mean((0, 2))
+    assert ours < persistence and inside > 0.9
+
+
 def test_the_vehicle_needs_no_torch():
     code = (
         "import sys, streamphy_ros as s; e = s.Estimator.load('plume'); e.update(0, (9, "

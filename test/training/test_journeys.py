@@ -14,7 +14,8 @@ import yaml
 from streamphy_ros import Estimator, Forecaster
 from streamphy_ros.model.folder import Model
 from streamphy_ros.scoring.metrics import coverage, vrmse
-from support import real
+from streamphy_training.export import restore
+from support import ROOT, real
 
 TINY = {
     "steps": 3,
@@ -100,6 +101,23 @@ def test_training_is_repeatable_fine_tunes_and_exports_again(train, cli):
         np.abs(Forecaster(tuned).rollout(frames[:10], 2) - frames[10:12]).mean()
         < np.abs(frames[9] - frames[10:12]).mean() / 2
     )
+
+
+def test_an_older_model_gets_a_new_forecaster_and_keeps_its_estimator(train, tmp_path):
+    old = Model.load(ROOT / "test/samples/format-1/model")
+    data = waves().isel(y=slice(6), x=slice(8)).rename(u="wave")
+    data = data.assign_coords(time=data.time / 10, y=data.y / 5, x=data.x / 5)
+    words = "--from", old.folder, "--forecast-only"
+    assert restore(train(data, *words, value=["wave"]))[1].transport is None
+    new = train(data, *words, value=["wave"], forecast={"transport": True})
+    assert restore(new)[1].transport and new.manifest.recipe["forecast"]["width"] == 4
+    fields = []
+    for model in (old, new):
+        estimator = Estimator(model=model)
+        estimator.update([0, 1, 2], [(1, 1), (5, 2), (3, 4)], [0.3, -0.2, 0.1])
+        fields.append(estimator.field())
+    np.testing.assert_allclose(fields[0].mean, fields[1].mean, atol=1e-5)
+    np.testing.assert_allclose(fields[0].std, fields[1].std, atol=1e-5)
 
 
 @pytest.mark.parametrize(

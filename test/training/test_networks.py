@@ -10,6 +10,7 @@ from streamphy_ros.model.folder import Model
 from streamphy_ros.runtime.ort import OnnxRuntime
 from streamphy_ros.simulation.sampling import STANDARD
 from streamphy_training import export, paths, tempo
+from streamphy_training.autoencoders import PatchAutoencoder
 from streamphy_training.filtering import BatchFilter
 from streamphy_training.history import History
 from streamphy_training.recipe import NetworkRecipe
@@ -108,7 +109,7 @@ def test_a_fourier_layer_equals_one_written_with_an_fft():
 
 def test_patches_restore_any_shape():
     frames = torch.randn(2, 7, 19, 23, 2)
-    autoencoder = tempo.PatchAutoencoder((7, 19, 23), 2)
+    autoencoder = PatchAutoencoder((7, 19, 23), 2)
     torch.testing.assert_close(autoencoder.decode(autoencoder.encode(frames)), frames)
 
 

@@ -9,6 +9,7 @@ from streamphy_ros import Estimator
 from streamphy_ros.arrays import Array
 from streamphy_ros.forecaster import Forecaster
 from streamphy_ros.model.folder import Model
+from streamphy_ros.model.manifest import Tempo
 from streamphy_ros.scoring.flights import Record, fly, reconstruct
 from streamphy_ros.scoring.metrics import vrmse
 
@@ -22,6 +23,9 @@ LEADS = 40
 DECIDING_LEADS = 10
 MARGIN = 0.98  # TempO has to beat the filter by this much, so that luck does not choose it
 SPREAD_CELLS = 400
+COVERAGE = 0.97  # by two bars: a miss is worse than a wide bar, and new runs differ more than these
+GROUP_RECORDS = 25
+LEAST_WIDENING = 0.8
 
 
 def _record(history: History, model: Model, rows: Array) -> Record:
@@ -63,12 +67,14 @@ def calibrate_forecast(
     known = min(HISTORY_FRAMES, history.longest // 2)
     leads = min(LEADS, max(history.longest - known - 5, history.longest // 3))
     windows = history.windows(5 if budget.steps else 300, known + leads, rng)
-    squares, samples = [], []
+    squares, samples, doubts = [], [], []
     for rows, pattern in zip(windows, itertools.cycle(expected_patterns(recipe).values())):
         record, estimator = _record(history, model, rows), Estimator(model=model)
         fly(estimator, record.sample(pattern, recipe.noise * scale, rng)[:known])
         cells = rng.permutation(len(record.points))[:SPREAD_CELLS]
-        steps = itertools.islice(forecaster.parts(estimator.ensemble().frames), leads)
+        ensemble = estimator.ensemble().frames
+        doubts.append(forecaster.doubt(ensemble))
+        steps = itertools.islice(forecaster.parts(ensemble), leads)
         parts = np.array([np.concatenate(step)[:, history.wet][:, cells] for step in steps])
         plain = np.array(
             [estimator.query(record.points[cells], t)[0] for t in record.times[known - 1 :]]
@@ -84,31 +90,50 @@ def calibrate_forecast(
                 for guess in (parts[:, 0], plain[1:], plain[0])
             ]
         )
-        samples.append(np.concatenate([truth[:, None], parts], 1).reshape(leads, 8, -1))
+        samples.append(np.concatenate([truth[:, None], parts], 1).reshape(leads, 9, -1))
         if budget.spent and len(squares) >= 3:
             break
     rmse = np.exp(np.log(np.array(squares) + 1e-12).mean(0) / 2)
     tempo.used = bool(np.log(rmse[0] / rmse[1])[:DECIDING_LEADS].mean() < np.log(MARGIN))
-    # Each record counts by its own error, so that sparse patterns do not set the blend for all.
-    sizes = np.sqrt(np.array(squares)[:, 0].T + 1e-12).repeat(samples[0].shape[2], 1)
-    tempo.blend, tempo.spread = [], []
-    for sample, size in zip(np.concatenate(samples, 2), sizes, strict=True):
-        sample, size = sample[:, np.isfinite(sample[0])], size[np.isfinite(sample[0])] ** 0.5
-        blend = nnls((sample[1:4] / size).T, sample[0] / size)[0]
-        tempo.blend.append(blend.round(4).tolist())
-        tempo.spread.append(_fit_spread((blend @ sample[1:4] - sample[0]) ** 2, sample[4:]))
+    _fit_weights(tempo, np.stack(samples, 2), np.sqrt(np.array(squares)[:, 0].T), np.array(doubts))
     return dict(zip(("tempo", "filter", "persistence"), rmse.round(4).tolist(), strict=True))
 
 
+def _fit_weights(tempo: Tempo, samples: Array, sizes: Array, doubts: Array) -> None:
+    """`samples` (leads, 9, records, N) are the truth and the parts, and `sizes` the records' RMSEs."""
+    tempo.blend, tempo.spread, misses = [], [], []
+    for sample, size in zip(samples, sizes, strict=True):
+        truth, guesses, variances, known = (
+            sample[0],
+            sample[1:4],
+            sample[4:],
+            np.isfinite(sample[0]),
+        )
+        # Each record counts by its own error, so that sparse patterns do not set the blend for all.
+        weight = (size[:, None] + 1e-6) ** -0.5
+        blend = nnls((guesses * weight)[:, known].T, (truth * weight)[known])[0].round(4)
+        squared = (np.tensordot(blend, guesses, 1) - truth) ** 2
+        spread = _fit_spread(squared[known], variances[:, known])
+        tempo.blend.append(blend.tolist())
+        tempo.spread.append(spread)
+        misses.append(squared / np.tensordot(spread, variances, 1))
+    # A sparse track and a dense survey err differently, so like starts are checked together.
+    groups = np.array_split(doubts.argsort(), min(5, 1 + len(doubts) // GROUP_RECORDS))
+    factors = [np.nanquantile(np.array(misses)[:, group], COVERAGE) / 4 for group in groups]
+    tempo.widening = [
+        (round(float(np.median(doubts[group])), 5), round(max(float(factor), LEAST_WIDENING), 2))
+        for group, factor in zip(groups, factors, strict=True)
+    ]
+
+
 def _fit_spread(squared: Array, parts: Array) -> list[float]:
-    """The likeliest weights with which the variances (4, N) add up to the squared errors."""
+    """The likeliest weights with which the variances (K, N) add up to the squared errors."""
 
     def misfit(logs: Array) -> tuple[float, Array]:
         total = np.exp(logs) @ parts
         slope = np.exp(logs) * (parts @ ((1 - squared / total) / total)) / len(total)
         return float(np.mean(np.log(total) + squared / total)), slope
 
-    logs = minimize(misfit, np.full(4, -1.0), jac=True, bounds=[(-9, 9)] * 4).x
-    # A miss is worse than a wide bar, and new runs differ more than validation runs do.
-    widening = max(1, np.quantile(squared / (np.exp(logs) @ parts), 0.97) / 4)
+    logs = minimize(misfit, np.full(len(parts), -1.0), jac=True, bounds=[(-9, 9)] * len(parts)).x
+    widening = max(1, np.quantile(squared / (np.exp(logs) @ parts), COVERAGE) / 4)
     return [float(f"{weight:.3g}") for weight in widening * np.exp(logs)]

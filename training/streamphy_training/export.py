@@ -18,9 +18,10 @@ from streamphy_ros.files import staged
 from streamphy_ros.model.folder import WEIGHTS, Model, inside
 from streamphy_ros.runtime.ort import OnnxRuntime
 
+from .autoencoders import AttentionAutoencoder, PatchAutoencoder
 from .recipe import Recipe
 from .streamphy import StreamPhy
-from .tempo import AttentionAutoencoder, PatchAutoencoder, Tempo
+from .tempo import Tempo
 
 OPSET, IR_VERSION = 17, 8  # the newest that JetPack 6's TensorRT and old ONNX Runtimes read
 Inputs = Callable[[int], dict[str, Tensor]]  # examples, for a given size of the dynamic axis
@@ -93,9 +94,10 @@ def tempo_graphs(tempo: Tempo, channels: int) -> dict[str, Graph]:
         given = {name: latents(n) for name in ("state", "reference", "earlier")}
         return {**given, "conditions": torch.rand(n, 3) + torch.tensor([0, 1, 0])}
 
+    outputs = ["velocity", "error", "error_bar"][: 3 if tempo.transport else 2]
     return {
         "tempo_encode": (tempo.autoencoder.encode, lambda n: {"frames": frames(n)}, ["latents"]),
-        "tempo_flow": (tempo.flow, flow_inputs, ["velocity", "error"]),
+        "tempo_flow": (tempo, flow_inputs, outputs),
         "tempo_decode": (tempo.autoencoder.decode, lambda n: {"latents": latents(n)}, ["frames"]),
     }
 
@@ -182,5 +184,6 @@ def restore(model: Model) -> tuple[StreamPhy, Tempo | None]:
         parts["tempo"] = tempo = Tempo(
             autoencoder, model.manifest.choices["periodic"], recipe.forecast
         )
+        tempo.longest = model.manifest.tempo.longest
     parts.load_state_dict(weights)
     return networks, tempo

@@ -1,4 +1,4 @@
-"""Train TempO, on true frames and on the estimator's reconstructions of them."""
+"""Train TempO: by flow matching on the paper's paths, and on rollouts on ours."""
 
 import itertools
 import math
@@ -14,43 +14,21 @@ from streamphy_ros.errors import StreamphyError
 from streamphy_ros.model import flow
 
 from . import paths
+from .autoencoders import AttentionAutoencoder, PatchAutoencoder
 from .descent import Budget, descend
-from .filtering import BatchFilter
-from .history import History, chunks, scratch_array
+from .history import History
 from .recipe import ForecastRecipe, Recipe
-from .records import training_batch
-from .streamphy import StreamPhy
-from .tempo import AttentionAutoencoder, Flow, PatchAutoencoder, Tempo
+from .starts import Reconstructor, Starts, encoded, exact, reconstructions, true_frames
+from .tempo import Tempo
 
 CONDITIONING_FRAMES = 15  # how far back the paper's paths draw their earlier frame in training
-ROLLOUTS_FROM = 0.55  # share of the time spent on single steps first
+ROLLOUTS_FROM = 0.4  # share of the time spent on single steps first
+SHORT_ROLLOUT = 4
+LONG_SHARE = 0.4  # of rollouts that are as long as the recipe allows
 VALIDATION_LEADS = 10
-
-
-@dataclass(frozen=True)
-class Starts:
-    """Latents to forecast from, how uncertain they are, and the frames that they stand for."""
-
-    earlier: Tensor
-    reference: Tensor
-    doubt: Tensor
-    rows: Array
-
-    def pick(self, which: Array) -> "Starts":
-        return Starts(
-            self.earlier[which], self.reference[which], self.doubt[which], self.rows[which]
-        )
-
-
-def on_grid(history: History, values: Tensor) -> Tensor:
-    """Wet cells (B, W, C) as frames, with zeros on land and for what is missing."""
-    frames = values.new_zeros(len(values), history.wet.size, values.shape[-1])
-    frames[:, np.flatnonzero(history.wet)] = values.nan_to_num()
-    return frames.unflatten(1, history.wet.shape)
-
-
-def true_frames(history: History, rows: Array | slice) -> Tensor:
-    return on_grid(history, torch.as_tensor(history.frames[rows]))
+BAR_SHARE, BAR_LEARNING_RATE = 0.15, 3e-3
+FINE_TUNING = 0.2  # of the learning rate
+MAX_BATCH_VALUES = 2**19
 
 
 def periodic_axes(frames: Tensor) -> list[bool]:
@@ -62,9 +40,7 @@ def periodic_axes(frames: Tensor) -> list[bool]:
     return [gap(k, 0, -1) < gap(k, 0, 1) + gap(k, -1, -2) for k in range(1, frames.ndim - 1)]
 
 
-def build(
-    history: History, recipe: ForecastRecipe, rng: np.random.Generator
-) -> tuple[Tempo, list[bool]]:
+def build(history: History, recipe: ForecastRecipe, rng: np.random.Generator) -> Tempo:
     count = min(400, 1 + 2**24 // history.wet.size)
     pairs = [true_frames(history, rows) for rows in history.windows(count, 2, rng).T]
     shape, variables = history.wet.shape, len(history.variables)
@@ -76,8 +52,10 @@ def build(
         autoencoder = AttentionAutoencoder(shape, variables)
     else:
         raise StreamphyError("the paper's autoencoder is 2-D; set `forecast: {autoencoder: patch}`")
-    periodic = periodic_axes(pairs[0])
-    return Tempo(autoencoder, periodic, recipe), periodic
+    tempo = Tempo(autoencoder, periodic_axes(pairs[0]), recipe)
+    if tempo.transport:
+        tempo.transport.fit(pairs[0], pairs[1], history.variables)
+    return tempo
 
 
 def _train_autoencoder(
@@ -98,149 +76,164 @@ def _train_autoencoder(
     )
 
 
-@torch.no_grad()
-def _latents(tempo: Tempo, history: History) -> Array:
-    shape = tempo.autoencoder.encode(true_frames(history, slice(1))).shape[1:]
-    latents = scratch_array((len(history.frames), *shape))
-    for part in chunks(len(latents), 16 * history.wet.size):
-        latents[part] = tempo.autoencoder.encode(true_frames(history, part)).cpu().numpy()
-    return latents
+def _fit_sizes(tempo: Tempo, latents: Array, pairs: Array) -> None:
+    before, after = torch.as_tensor(latents[pairs.T])
+    sizes = torch.stack([after, after - before]).square().mean((1, 2)).sqrt() + 1e-5
+    # Whiten only half way, so that weak channels count without being blown up to noise.
+    tempo.flow.sizes = (sizes * sizes.amax(1, keepdim=True)).sqrt()
+    if tempo.flow.recipe.path != "last-frame":
+        tempo.flow.sizes[1] = 1
 
 
-@torch.no_grad()
-def reconstructions(
-    tempo: Tempo,
-    history: History,
-    estimator: tuple[BatchFilter, StreamPhy | None],
-    recipe: Recipe,
-    budget: Budget,
-    rng: np.random.Generator,
-) -> Starts | None:
-    """Run the estimator over records for a while, and keep pairs of its frames."""
-    runner, networks = estimator
-    parts = []
-    ends = np.concatenate([np.full(len(run), run.stop) for run in history.runs])
-    room = dict(zip(itertools.chain(*history.runs), ends, strict=True))
-    for turn in range(budget.steps or 2000):
-        batch = training_batch(history, recipe, turn, rng, length=int(rng.integers(6, 22)))
-        last = np.arange(batch.rows.shape[1])[-5:]
-        mean, variance = runner.frames(batch, networks, last)
-        latents = tempo.autoencoder.encode(on_grid(history, mean.flatten(0, 1)))
-        latents = latents.unflatten(0, mean.shape[:2])
-        rows = batch.rows.T[last[1:]].ravel()
-        found = Starts(
-            latents[:-1].flatten(0, 1),
-            latents[1:].flatten(0, 1),
-            variance[1:].mean((2, 3)).sqrt().flatten(),
-            rows,
-        )
-        parts.append(
-            found.pick(np.flatnonzero([r + recipe.forecast.rollout < room[r] for r in rows]))
-        )
-        if budget.spent or turn * latents.numel() > 2**27:
-            break
-    rows = np.concatenate([part.rows for part in parts])
-    earlier, reference, doubt = (
-        torch.cat([vars(p)[k] for p in parts]) for k in ("earlier", "reference", "doubt")
-    )
-    return Starts(earlier, reference, doubt, rows) if len(rows) else None
+def _affordable(count: int, history: History) -> int:
+    """Transport works on whole frames, so a large grid takes fewer at a time."""
+    return min(count, 1 + MAX_BATCH_VALUES // history.frames[0].size)
 
 
-def _network(module: Flow, doubt: Tensor) -> flow.Network:
-    def run(
-        state: Tensor, reference: Tensor, earlier: Tensor, t: float, offset: int
-    ) -> tuple[Tensor, Tensor]:
-        conditions = torch.stack([doubt * 0 + t, doubt * 0 + offset, doubt], 1)
-        return module(state, reference, earlier, conditions)
+@dataclass(frozen=True)
+class Losses:
+    tempo: Tempo
+    plan: ForecastRecipe
+    history: History
+    latents: Array
+    estimates: Starts | None
+    rollouts_from: float
+    rng: np.random.Generator
 
-    return run
+    def errors(
+        self, starts: Starts, leads: int, solver: str, calls: int
+    ) -> tuple[Tensor, list[list[Tensor]]]:
+        """Errors (leads, B, L, Z), and at each lead the network's guesses of their size."""
+
+        def network(
+            state: Tensor, last: Tensor, before: Tensor, t: float, lead: int
+        ) -> list[Tensor]:
+            zeros = 0 * starts.doubt
+            conditions = torch.stack([zeros + t, zeros + lead, starts.doubt], 1)
+            return self.tempo(state, last, before, conditions)
+
+        steps = flow.rollout(
+            network, starts.earlier, starts.reference, self.plan.path,
+            self.tempo.longest, partial(flow.integrate, solver=solver, calls=calls),
+            lambda: torch.randn_like(starts.reference),
+        )  # fmt: skip
+        outputs = list(itertools.islice(steps, leads))
+        truth = torch.as_tensor(self.latents[starts.rows + 1 + np.arange(leads)[:, None]])
+        return torch.stack([step[0] for step in outputs]) - truth, [list(s[1:]) for s in outputs]
+
+    def _draw(self, single: bool) -> tuple[Starts, int]:
+        """A batch of starts, and how many leads to roll them."""
+        plan, rng, leads = self.plan, self.rng, self.tempo.longest
+        estimates = self.estimates if rng.random() < plan.reconstructed else None
+        if single:
+            leads = min(leads, 2 if estimates else 1)
+        elif rng.random() > LONG_SHARE:
+            leads = min(leads, SHORT_ROLLOUT)
+        count = _affordable(max(4, plan.batch // math.isqrt(leads)), self.history)
+        starts = estimates and estimates.draw(count, leads, self.history, rng)
+        if starts is None or not len(starts.rows):
+            starts = exact(self.latents, self.history.windows(count, leads + 2, rng))
+        return starts, leads
+
+    def rollout(self, turn: int, progress: float) -> Tensor:
+        starts, leads = self._draw(progress < self.rollouts_from)
+        errors, sizes = self.errors(starts, leads, self.plan.solver, self.plan.calls)
+        # Errors span decades between starts and leads, and logarithms weigh them alike. From an
+        # estimate they are largely luck, so there the batch is averaged first.
+        rmse = (errors.square().mean((2, 3)) + 1e-9).sqrt()
+        loss = 2 * (rmse.mean(1) if starts.doubt.any() else rmse).log().mean()
+        # The noise in the flow is sized by a Laplace likelihood of the first step's error.
+        size = sizes[0][0]
+        return loss + 0.05 * (size.log() + errors[0].detach().abs() / size).mean()
+
+    def bar_misfit(self, starts: Starts, leads: int) -> Tensor:
+        """Least where the bar is the RMS error, as a Gaussian likelihood is, but with tamer slopes."""
+        errors, sizes = self.errors(starts, leads, self.plan.solver, self.plan.calls)
+        missed = self.tempo.autoencoder.decode(errors.flatten(0, 1)).reshape(leads, -1)
+        bars = torch.stack([bar for _, bar in sizes]).reshape(leads, -1)
+        return (bars + missed * missed / (bars + 1e-6)).mean(1).log().mean()
+
+    def error_bars(self, turn: int, progress: float) -> Tensor:
+        return self.bar_misfit(*self._draw(False))
+
+    def matching(self, turn: int, progress: float) -> Tensor:
+        rows = self.history.windows(self.plan.batch, CONDITIONING_FRAMES + 2, self.rng)
+        offset = self.rng.integers(1, rows.shape[1] - 1, len(rows))
+        earlier = torch.as_tensor(self.latents[rows[:, -2] - offset])
+        reference, following = torch.as_tensor(self.latents[rows.T[-2:]])
+        t = torch.rand(len(rows))
+        state, velocity = paths.sample(self.plan.path, t, reference, following)
+        conditions = torch.stack([t, torch.as_tensor(offset).float(), 0 * t], 1)
+        return (self.tempo(state, reference, earlier, conditions)[0] - velocity).square().mean()
+
+
+def _to_train(base: Tempo | None, history: History, plan: ForecastRecipe, seed: int) -> Tempo:
+    """`base` itself, unless the recipe names another architecture. What it leaves out is kept."""
+    if base:
+        kept = base.flow.recipe.architecture
+        plan = plan.model_copy(update=kept | plan.model_dump(exclude_unset=True))
+        if plan.architecture == kept:
+            base.flow.recipe = plan
+            return base
+    return build(history, plan, np.random.default_rng(seed))
 
 
 def train_tempo(
-    tempo: Tempo,
+    base: Tempo | None,
     training: History,
     validation: History,
-    estimator: tuple[BatchFilter, StreamPhy | None] | None,
+    estimator: Reconstructor | None,
     recipe: Recipe,
     budget: Budget,
     rng: np.random.Generator,
-    fresh: bool = True,
-) -> None:
-    """`fresh` is False when fine-tuning, which keeps the autoencoder and the scaling."""
-    plan = recipe.forecast
+) -> Tempo:
+    """Train a new forecaster, or fine-tune `base`, which keeps its autoencoder and its scaling."""
+    tempo = _to_train(base, training, recipe.forecast, recipe.seed)
+    plan, fresh = tempo.flow.recipe, tempo is not base
+    ours, tempo.longest = plan.path == "last-frame", min(plan.rollout, training.longest - 2)
     if plan.autoencoder == "attention" and fresh:
         _train_autoencoder(tempo, training, budget.share(0.35), rng)
-    latents = _latents(tempo, training)
+    latents = encoded(tempo, training)
     if fresh:
-        before, after = torch.as_tensor(latents[training.windows(1000, 2, rng).T])
-        sizes = torch.stack([after, after - before]).square().mean((1, 2)).sqrt() + 1e-5
-        # Whiten only half way, so that weak channels count without being blown up to noise.
-        tempo.flow.sizes = (sizes * sizes.amax(1, keepdim=True)).sqrt()
-        if plan.path != "last-frame":
-            tempo.flow.sizes[1] = 1
+        _fit_sizes(tempo, latents, training.windows(1000, 2, rng))
 
-    def exact(rows: Array) -> Starts:
-        earlier, reference = torch.as_tensor(latents[rows.T[:2]])
-        return Starts(earlier, reference, torch.zeros(len(rows)), rows[:, 1])
-
-    estimated = held_estimates = None
-    if estimator and plan.reconstructed and plan.path == "last-frame":
-        estimated = reconstructions(tempo, training, estimator, recipe, budget.share(0.06), rng)
-        held_estimates = reconstructions(
-            tempo, validation, estimator, recipe, budget.share(0.005), rng
-        )
-
-    def errors(starts: Starts, leads: int, solver: str, calls: int) -> tuple[Tensor, Tensor]:
-        """Squared errors and their predicted sizes (leads, B, L, Z)."""
-        steps = flow.rollout(
-            _network(tempo.flow, starts.doubt), starts.earlier, starts.reference, plan.path,
-            partial(flow.integrate, solver=solver, calls=calls), lambda: torch.randn_like(starts.reference),
-        )  # fmt: skip
-        predicted, sizes = map(torch.stack, zip(*itertools.islice(steps, leads), strict=True))
-        truth = torch.as_tensor(latents[starts.rows + 1 + np.arange(leads)[:, None]])
-        return (predicted - truth).square(), sizes
-
-    def rollout_loss(turn: int, progress: float) -> Tensor:
-        leads = min(plan.rollout, training.longest - 2)
-        from_estimates = estimated is not None and rng.random() < plan.reconstructed
-        if progress < ROLLOUTS_FROM and fresh:
-            leads = min(leads, 2 if from_estimates else 1)
-        count = max(4, plan.batch // math.isqrt(leads))
-        if estimated and from_estimates:
-            starts = estimated.pick(rng.integers(len(estimated.rows), size=count))
-        else:
-            starts = exact(training.windows(count, leads + 2, rng))
-        squared, sizes = errors(starts, leads, plan.solver, plan.calls)
-        misfit = (sizes[0].log() + squared[0].detach().sqrt() / sizes[0]).mean()
-        # Errors span decades between clean and noisy starts. Logarithms weigh them alike.
-        error = squared.mean((2, 3))
-        if from_estimates:
-            error = error / (starts.doubt**2 + 1e-4)
-        return (error.mean(1) + 1e-12).log().mean() + 0.05 * misfit
-
-    def matching_loss(turn: int, progress: float) -> Tensor:
-        rows = training.windows(plan.batch, CONDITIONING_FRAMES + 2, rng)
-        offset = rng.integers(1, rows.shape[1] - 1, len(rows))
-        earlier = torch.as_tensor(latents[rows[:, -2] - offset])
-        reference, following = torch.as_tensor(latents[rows.T[-2:]])
-        t = torch.rand(len(rows))
-        state, velocity = paths.sample(plan.path, t, reference, following)
-        conditions = torch.stack([t, torch.as_tensor(offset).float(), 0 * t], 1)
-        return (tempo.flow(state, reference, earlier, conditions)[0] - velocity).square().mean()
-
-    ours = plan.path == "last-frame"
-    held = validation.windows(48 if ours else 4, 2 + (VALIDATION_LEADS if ours else 2), rng)
-    checks = [(exact(held), held.shape[1] - 2)]
-    if held_estimates:
-        checks.append(
-            (held_estimates.pick(rng.permutation(len(held_estimates.rows))[:128]), plan.rollout)
-        )
+    count = _affordable(48 if ours else 4, validation)
+    held = validation.windows(count, 2 + (VALIDATION_LEADS if ours else 2), rng)
+    checks, estimates = [(exact(latents, held), held.shape[1] - 2)], None
+    if estimator and plan.reconstructed and ours:
+        estimates = reconstructions(tempo, training, estimator, recipe, budget.share(0.06), rng)
+        unseen = reconstructions(tempo, validation, estimator, recipe, budget.share(0.005), rng)
+        leads = min(tempo.longest, 2 * validation.longest // 3)
+        if len((starts := unseen.draw(count, leads, validation, rng)).rows):
+            checks.append((starts, leads))
+    losses = Losses(tempo, plan, training, latents, estimates, ROLLOUTS_FROM * fresh, rng)
 
     @torch.no_grad()
     def validate() -> float:
         solver = (plan.solver, plan.calls) if ours else ("euler", 8)
-        logs = [errors(starts, leads, *solver)[0].mean().log() for starts, leads in checks]
+        errors = [losses.errors(*check, *solver)[0] for check in checks]
+        logs = [error.square().mean((2, 3)).log().mean() for error in errors]
         return float(torch.stack(logs).mean().exp().nan_to_num(1e30))
 
-    loss = rollout_loss if ours else matching_loss
-    descend("TempO", tempo.flow, loss, validate, budget, plan.learning_rate)
+    learner = torch.nn.ModuleList(filter(None, [tempo.flow, tempo.transport]))
+    rate, barred = plan.learning_rate * (1 if fresh else FINE_TUNING), tempo.transport and estimator
+    loss = losses.rollout if ours else losses.matching
+    descend("TempO", learner, loss, validate, budget.share(1 - BAR_SHARE if barred else 1), rate)
+    if barred:
+        _train_error_bars(losses, checks, budget)
+    return tempo
+
+
+def _train_error_bars(losses: Losses, checks: list[tuple[Starts, int]], budget: Budget) -> None:
+    """Last, and with all else held still, so that they describe the finished network's errors."""
+    tempo = losses.tempo
+    assert tempo.transport is not None
+
+    @torch.no_grad()
+    def validate() -> float:
+        return float(torch.stack([losses.bar_misfit(*check) for check in checks]).mean().exp())
+
+    tempo.requires_grad_(False)
+    head = tempo.transport.doubt.requires_grad_()
+    descend("error bars", head, losses.error_bars, validate, budget, BAR_LEARNING_RATE)
+    tempo.requires_grad_()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.02
-MATRICES = {("weight", 2), ("mixing", 3)}  # names of parameters, and their dimensions
+MATRICES = {("weight", 2), ("mixing", 3)}  # names of parameters, and their axes longer than 1
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -36,15 +36,17 @@ class Muon(torch.optim.Optimizer):
             if weight.grad is not None:
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 momentum.lerp_(weight.grad, 1 - MOMENTUM)
-                direction = orthogonalise(weight.grad.lerp(momentum, MOMENTUM))
-                size = 0.2 * max(weight.shape[-2:]) ** 0.5  # an update as large as AdamW's
-                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction, alpha=rate * size)
+                direction = orthogonalise(weight.grad.lerp(momentum, MOMENTUM).squeeze())
+                size = 0.2 * max(direction.shape[-2:]) ** 0.5  # an update as large as AdamW's
+                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(
+                    direction.view_as(weight), alpha=rate * size
+                )
 
 
 def optimisers(module: nn.Module) -> list[torch.optim.Optimizer]:
     named = [(name.rpartition(".")[2], p) for name, p in module.named_parameters()]
-    dense = [p for name, p in named if (name, p.ndim) in MATRICES]
-    matrices = [p for p in dense if min(p.shape[-2:]) >= 16]
+    dense = [p for name, p in named if (name, p.squeeze().ndim) in MATRICES]
+    matrices = [p for p in dense if min(p.squeeze().shape[-2:]) >= 16]
     rest = [p for p in module.parameters() if all(p is not matrix for matrix in matrices)]
     adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0, foreach=True)
     return [adam, Muon(matrices)] if matrices else [adam]

@@ -25,6 +25,7 @@ from .history import History
 from .recipe import Recipe
 from .records import validation_batches
 from .streamphy import StreamPhy
+from .tempo import Tempo
 
 NETWORK_MARGIN = 0.99  # the networks have to beat the filter alone by this much
 MIN_FORECAST_S = 3.0
@@ -39,8 +40,13 @@ def train(
     base: Model | None = None,
     command: str = "",
     began: float | None = None,
+    forecast_only: bool = False,
 ) -> Model | None:
     """Train a model into `out`, or fine-tune `base`. Under torchrun only one process returns it."""
+    if forecast_only and not base:
+        raise StreamphyError(
+            "--forecast-only keeps the rest of a model; name that model with --from"
+        )
     recipe = recipe or Recipe.parse(base and base.manifest.recipe, "the model")
     deadline = (began or time.monotonic()) + 60 * minutes
     torch.manual_seed(recipe.seed)
@@ -48,13 +54,12 @@ def train(
         folder = None if cluster.rank() else stack.enter_context(replacing(out))
         budget = Budget(deadline, recipe.steps)
         history = _history(paths, names, recipe, base, budget)
-        checkpoints = _checkpoints(out, paths, names, recipe, base)
-        model = _fit(
-            history, recipe, base, dataclasses.replace(budget, checkpoints=checkpoints), folder
-        )
+        checkpoints = _checkpoints(out, paths, names, recipe, base, forecast_only)
+        budget = dataclasses.replace(budget, checkpoints=checkpoints)
+        model = _fit(history, recipe, base, forecast_only, budget, folder)
         if model is None:
             return None
-        model.manifest.command = command
+        model.manifest.command = " && ".join(filter(None, [model.manifest.command, command]))
         model.save()
     shutil.rmtree(checkpoints.parent)
     return Model.load(out)
@@ -105,101 +110,150 @@ def _choose(
     return choice
 
 
+@dataclasses.dataclass
+class Draft:
+    """A model as it takes shape. `choice` is None unless this run chose the filter."""
+
+    fitted: Filter
+    networks: StreamPhy
+    manifest: schema.Manifest
+    tempo: Tempo | None = None
+    choice: Choice | None = None
+
+
 def _fit(
-    history: History, recipe: Recipe, base: Model | None, budget: Budget, folder: Path | None
+    history: History,
+    recipe: Recipe,
+    base: Model | None,
+    forecast_only: bool,
+    budget: Budget,
+    folder: Path | None,
 ) -> Model | None:
     training, validation = history.split()
-    channels, rng = len(history.variables), np.random.default_rng([recipe.seed, cluster.rank()])
+    rng = np.random.default_rng([recipe.seed, cluster.rank()])
     batches = validation_batches(
         validation, recipe, 1 if budget.seconds < 200 and not budget.steps else 3
     )
     # Exporting and scoring come last, and take a time that shrinks little with the budget.
-    learning = dataclasses.replace(budget, deadline=budget.deadline - 14 - 0.05 * budget.seconds)
-
-    choice, tempo = None, None
+    learning = dataclasses.replace(budget, deadline=budget.deadline - 12 - 0.09 * budget.seconds)
     if base:
-        if base.grid.shape != history.grid.shape or not np.array_equal(base.wet, history.wet):
-            raise StreamphyError(
-                f"the data is not on the grid of {base.folder}; drop --from or regrid"
-            )
-        fitted, cycles, choices = base.filter, base.manifest.cycles_s, base.manifest.choices
-        networks, tempo = restore(base)
+        draft = _reopen(base, history, forecast_only)
     else:
-        fitted, cycles, choices = reconstruction.without_assimilation(history), [], {}
-        if recipe.assimilate:
-            fitter = Fitter(training, np.random.default_rng(recipe.seed))
-            choice = _choose(fitter, batches, recipe, learning.share(0.55))
-            fitted, cycles, choices = fitter.fit(choice), list(choice.cycles_s), dict(vars(choice))
-            del fitter
-        networks = StreamPhy(history.wet.shape, channels, len(fitted.dynamics), recipe.networks)
-
-    runner = BatchFilter(fitted, training, cycles, recipe.noise)
-    alone = reconstruction.scores(runner, batches, None)
-    filter_calibration = reconstruction.calibrate(runner, batches, None)
-    share = learning.share(1 - recipe.forecast.share)
-    reconstruction.train_networks(networks, runner, training, batches, recipe, share, rng)
-    together = reconstruction.scores(runner, batches, networks)
-    helped = reconstruction.overall(together) < NETWORK_MARGIN * reconstruction.overall(alone)
-    helped = cluster.agreed(helped or not recipe.assimilate)
-    calibration = (
-        reconstruction.calibrate(runner, batches, networks) if helped else filter_calibration
-    )
-    runner.std_scale = calibration[0]
-    process, gain = (part.detach().cpu().numpy() for part in runner.tuned_noise(networks))
-    fitted = dataclasses.replace(fitted, network_process=process, network_noise_gain=gain)
-
+        draft = _begin(history, training, batches, recipe, learning.share(0.55))
+    manifest = draft.manifest
+    if history.times.max() > CALENDAR_FROM_S:
+        times = [history.times.min(), history.times.max(), *(manifest.trained_period_s or ())]
+        manifest.trained_period_s = float(min(times)), float(max(times))
+    runner = BatchFilter(draft.fitted, training, manifest.cycles_s, recipe.noise)
+    if not forecast_only:
+        manifest.step_s, manifest.noise = history.step_s, recipe.noise
+        share = learning.share(1 - recipe.forecast.share)
+        reconstruction.train_networks(draft.networks, runner, training, batches, recipe, share, rng)
+        _judge_networks(draft, runner, batches, recipe)
+    runner.std_scale = manifest.network_std_scale
     if recipe.forecast.share and cluster.agreed(budget.steps or learning.seconds > MIN_FORECAST_S):
-        fresh = tempo is None
-        if tempo is None:
-            tempo, periodic = forecasting.build(
-                training, recipe.forecast, np.random.default_rng(recipe.seed)
-            )
-            choices = {**choices, "periodic": periodic}
-        estimator = (runner, networks if helped else None)
-        forecasting.train_tempo(
-            tempo, training, validation, estimator, recipe, learning, rng, fresh
+        estimator = (runner, draft.networks if manifest.networks else None)
+        draft.tempo = forecasting.train_tempo(
+            draft.tempo, training, validation, estimator, recipe, learning, rng
         )
     if folder is None:
         return None
+    model = _assess(_store(draft, history, recipe, folder), validation, recipe, budget)
+    short = sum(map(len, history.runs)) < 2000
+    if draft.choice and short and not manifest.networks and budget.seconds > 2:
+        # Nothing was learned on top of this filter, so a short history can give it all its frames.
+        model = dataclasses.replace(model, filter=_refit(history, draft.choice, model, rng))
+    if forecast_only:
+        return model
+    # Frames that were filled in are smoother than the truth, which validating on them cannot show.
+    residual = model.filter.residual + history.doubt / manifest.network_std_scale**2
+    return dataclasses.replace(model, filter=dataclasses.replace(model.filter, residual=residual))
 
-    plan, dated = recipe.forecast, history.times.max() > CALENDAR_FROM_S
+
+def _begin(
+    history: History,
+    training: History,
+    batches: reconstruction.Batches,
+    recipe: Recipe,
+    budget: Budget,
+) -> Draft:
+    """The filter, fitted, and networks that add nothing to it yet."""
     manifest = schema.Manifest(
         variables=history.variables,
         geographic=history.grid.geographic,
         step_s=history.step_s,
         noise=recipe.noise,
-        cycles_s=cycles,
-        networks=helped,
-        memory=networks.recipe.memory,
-        filter_std_scale=filter_calibration[0],
-        network_std_scale=calibration[0],
-        usual_surprise=calibration[1],
-        tempo=schema.Tempo(path=plan.path, solver=plan.solver, calls=plan.calls) if tempo else None,
-        trained_period_s=(history.times.min(), history.times.max()) if dated else None,
-        recipe=recipe.model_copy(update={"networks": networks.recipe}).model_dump(
-            exclude_none=True
-        ),
-        choices=choices,
-        scores={
-            "filter": {name: round(score, 4) for name, score in alone.items()},
-            "networks": {name: round(score, 4) for name, score in together.items()},
-        },
+        memory=recipe.networks.memory,
     )
-    export(folder, channels, networks, tempo)
-    model = Model(manifest, history.grid, history.wet, fitted, folder)
-    if tempo:
-        manifest.scores["forecast"] = assessment.calibrate_forecast(
-            model, validation, recipe, budget.share(0.5)
+    fitted, choice = reconstruction.without_assimilation(history), None
+    if recipe.assimilate:
+        fitter = Fitter(training, np.random.default_rng(recipe.seed))
+        choice = _choose(fitter, batches, recipe, budget)
+        fitted = fitter.fit(choice)
+        manifest.cycles_s, manifest.choices = list(choice.cycles_s), dict(vars(choice))
+    shape, channels = history.wet.shape, len(history.variables)
+    networks = StreamPhy(shape, channels, len(fitted.dynamics), recipe.networks)
+    return Draft(fitted, networks, manifest, choice=choice)
+
+
+def _reopen(base: Model, history: History, forecast_only: bool) -> Draft:
+    if base.grid.shape != history.grid.shape or not np.array_equal(base.wet, history.wet):
+        raise StreamphyError(f"the data is not on the grid of {base.folder}; drop --from or regrid")
+    if forecast_only and abs(history.step_s / base.manifest.step_s - 1) > 0.01:
+        raise StreamphyError(
+            f"the data has a frame every {history.step_s:g} s and the model every "
+            f"{base.manifest.step_s:g} s; set `step_s` in the recipe"
         )
-    compared = assessment.against_no_model(model, validation, recipe, budget.share(0.35))
+    networks, tempo = restore(base)
+    return Draft(base.filter, networks, base.manifest.model_copy(deep=True), tempo)
+
+
+def _judge_networks(
+    draft: Draft, runner: BatchFilter, batches: reconstruction.Batches, recipe: Recipe
+) -> None:
+    """Keep the networks in use if they help, and calibrate the error bars with and without them."""
+    manifest, networks = draft.manifest, draft.networks
+    alone, together = (reconstruction.scores(runner, batches, n) for n in (None, networks))
+    helped = reconstruction.overall(together) < NETWORK_MARGIN * reconstruction.overall(alone)
+    manifest.networks = cluster.agreed(helped or not recipe.assimilate)
+    manifest.scores = {
+        part: {name: round(score, 4) for name, score in scores.items()}
+        for part, scores in [("filter", alone), ("networks", together)]
+    }
+    plain = reconstruction.calibrate(runner, batches, None)
+    manifest.filter_std_scale = plain[0]
+    manifest.network_std_scale, manifest.usual_surprise = (
+        reconstruction.calibrate(runner, batches, networks) if manifest.networks else plain
+    )
+    process, gain = (part.detach().cpu().numpy() for part in runner.tuned_noise(networks))
+    draft.fitted = dataclasses.replace(
+        draft.fitted, network_process=process, network_noise_gain=gain
+    )
+
+
+def _store(draft: Draft, history: History, recipe: Recipe, folder: Path) -> Model:
+    """Export the graphs, and record the recipe that rebuilds these very networks."""
+    manifest, tempo = draft.manifest, draft.tempo
+    forecast = recipe.forecast
+    if tempo:
+        forecast = forecast.model_copy(update=tempo.flow.recipe.architecture)
+        manifest.tempo, manifest.choices["periodic"] = tempo.settings(), tempo.periodic
+    built = recipe.model_copy(update={"networks": draft.networks.recipe, "forecast": forecast})
+    manifest.recipe = built.model_dump(exclude_none=True)
+    export(folder, len(history.variables), draft.networks, tempo)
+    return Model(manifest, history.grid, history.wet, draft.fitted, folder)
+
+
+def _assess(model: Model, validation: History, recipe: Recipe, budget: Budget) -> Model:
+    manifest = model.manifest
+    if manifest.tempo:
+        manifest.scores["forecast"] = assessment.calibrate_forecast(
+            model, validation, recipe, budget.share(0.6)
+        )
+    compared = assessment.against_no_model(model, validation, recipe, budget.share(0.4))
     manifest.scores["validation"] = compared
     manifest.weak = recipe.assimilate and compared["model"] > compared["no_model"]
-    if choice and not helped and budget.seconds > 2 and sum(map(len, history.runs)) < 2000:
-        # Nothing was learned on top of this filter, so a short history can give it all its frames.
-        model = dataclasses.replace(model, filter=_refit(history, choice, model, rng))
-    # Frames that were filled in are smoother than the truth, which validating on them cannot show.
-    residual = model.filter.residual + history.doubt / calibration[0] ** 2
-    return dataclasses.replace(model, filter=dataclasses.replace(model.filter, residual=residual))
+    return model
 
 
 def _refit(history: History, choice: Choice, model: Model, rng: np.random.Generator) -> Filter:

@@ -38,15 +38,27 @@ class ForecastRecipe(Schema):
     path: flow.Path = "last-frame"
     autoencoder: Literal["patch", "attention"] = "patch"
     fold_channels: bool = False
+    transport: bool = True  # for patches on the last-frame path, unfolded; see transport.py
     solver: flow.Solver = "euler"
     calls: PositiveInt = 1  # steps of a fixed-step solver
     width: PositiveInt = 32
-    depth: PositiveInt = 4
-    modes: PositiveInt = 6
+    depth: PositiveInt = 2
+    modes: PositiveInt = 4
     reconstructed: float = Field(0.3, ge=0, le=1)  # share of batches that start from estimates
-    rollout: PositiveInt = 4
-    batch: PositiveInt = 16
-    learning_rate: PositiveFloat = 3e-3
+    rollout: PositiveInt = 4  # the longest that it is tuned on
+    batch: PositiveInt = 8
+    learning_rate: PositiveFloat = 6e-3
+
+    @property
+    def transported(self) -> bool:
+        ours = self.path == "last-frame" and self.autoencoder == "patch" and not self.fold_channels
+        return ours and self.transport
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The settings that a set of weights is tied to."""
+        tied = {"path", "autoencoder", "fold_channels", "transport", "width", "depth", "modes"}
+        return self.model_dump(include=tied)
 
 
 class Recipe(Schema):
@@ -76,9 +88,13 @@ class Recipe(Schema):
         recipe = cls.read(shipped if shipped.is_file() and not Path(name).is_file() else name)
         if recipe.extends is None:
             return recipe
-        settings = cls.load(RECIPES / f"{Path(recipe.extends).name}.yaml").model_dump()
+        settings = cls.load(RECIPES / f"{Path(recipe.extends).name}.yaml").model_dump(
+            exclude_unset=True
+        )
         return cls.parse(_merged(settings, recipe.model_dump(exclude_unset=True)), name)
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {k: _merged(base[k], v) if isinstance(v, dict) else v for k, v in changes.items()}
+    return base | {
+        k: _merged(base.get(k, {}), v) if isinstance(v, dict) else v for k, v in changes.items()
+    }

@@ -1,7 +1,4 @@
-"""TempO's networks: an autoencoder, and a time-conditioned Fourier neural operator on its latents.
-
-Frames are (B, *grid, C) and latents (B, L, Z), with the L latent cells flattened.
-"""
+"""TempO's flow: a time-conditioned Fourier neural operator on latents (B, L, Z)."""
 
 import itertools
 import math
@@ -9,124 +6,17 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from streamphy_ros.model import manifest
+
+from .autoencoders import AttentionAutoencoder, PatchAutoencoder
 from .recipe import ForecastRecipe
 from .streamphy import Block, zeroed
+from .transport import Transport
 
-MAX_LATENT_CELLS = 320
-MAX_CHANNELS = 32
 MAX_MODES = 128
-
-
-class PatchAutoencoder(nn.Module):
-    """The principal components of small patches. Fitted in closed form, and nearly lossless."""
-
-    components: Tensor
-
-    def __init__(self, shape: tuple[int, ...], variables: int, channels: int | None = None) -> None:
-        super().__init__()
-        self.shape, self.variables = shape, variables
-        sizes = (
-            s for s in itertools.count(1) if np.ceil(np.divide(shape, s)).prod() <= MAX_LATENT_CELLS
-        )
-        size = next(sizes)
-        self.patch = [min(size, n) for n in shape]
-        self.latent_shape = tuple(-(-n // p) for n, p in zip(shape, self.patch, strict=True))
-        width = math.prod(self.patch) * variables
-        self.register_buffer("components", torch.eye(width)[:, :channels])
-
-    @property
-    def channels(self) -> int:
-        return self.components.shape[1]
-
-    def fit(self, frames: Tensor, change: float) -> None:
-        """Keep the components that lose a negligible share of the mean squared `change` a step."""
-        patches = self.encode(frames).flatten(0, 1).double()
-        variances, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
-        dropped = int((variances.cumsum(0) / len(variances) < 1e-5 * change).sum())
-        self.components = vectors[:, dropped:].flip(1)[:, :MAX_CHANNELS].half().float()
-
-    def encode(self, frames: Tensor) -> Tensor:
-        dims = len(self.shape)
-        spare = [
-            k * p - n for k, p, n in zip(self.latent_shape, self.patch, self.shape, strict=True)
-        ]
-        if any(spare):
-            frames = functional.pad(frames, [0, 0, *(v for s in spare[::-1] for v in (0, s))])
-        sizes = [size for pair in zip(self.latent_shape, self.patch, strict=True) for size in pair]
-        order = [0, *range(1, 2 * dims, 2), *range(2, 2 * dims + 2, 2), 2 * dims + 1]
-        patches = frames.reshape(-1, *sizes, self.variables).permute(order)
-        return (
-            patches.reshape(-1, math.prod(self.latent_shape), len(self.components))
-            @ self.components
-        )
-
-    def decode(self, latents: Tensor) -> Tensor:
-        dims = len(self.shape)
-        # Rounding leaves the components not quite orthonormal; this undoes it to first order.
-        gram = self.components.T @ self.components
-        patches = latents @ (2 * self.components.T - gram @ self.components.T)
-        patches = patches.reshape(-1, *self.latent_shape, *self.patch, self.variables)
-        order = [0, *(axis for k in range(1, dims + 1) for axis in (k, k + dims)), 2 * dims + 1]
-        padded = [k * p for k, p in zip(self.latent_shape, self.patch, strict=True)]
-        frames = patches.permute(order).reshape(-1, *padded, self.variables)
-        return frames[(slice(None), *(slice(n) for n in self.shape))]
-
-
-class Residual(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-        self.layers = nn.Sequential(first, nn.GroupNorm(8, width), nn.ReLU(), second)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.layers(x)
-
-
-class Attention(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        # Written out, since nn.MultiheadAttention exports with a fixed batch size.
-        self.project, self.out = nn.Conv2d(width, 3 * width, 1), nn.Conv2d(width, width, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        width, rows, columns = map(int, x.shape[1:])
-        heads = self.project(x).reshape(-1, 3, 4, width // 4, rows * columns).transpose(3, 4)
-        attended = functional.scaled_dot_product_attention(*heads.contiguous().unbind(1))
-        return x + self.out(attended.transpose(2, 3).reshape(-1, width, rows, columns))
-
-
-class AttentionAutoencoder(nn.Module):
-    """The paper's autoencoder (appendix D): residual and attention blocks, 4 times coarser.
-
-    The paper gives no widths and no latent channels. We take 16 and 32, and 4 channels a variable.
-    """
-
-    def __init__(self, shape: tuple[int, ...], variables: int) -> None:
-        super().__init__()
-        self.shape, self.latent_shape = shape, tuple(-(-n // 4) for n in shape)
-        self.channels = 4 * variables
-        self.down = nn.Sequential(
-            nn.Conv2d(variables, 16, 4, 2, 1), Residual(16), nn.Conv2d(16, 32, 4, 2, 1),
-            Residual(32), Attention(32), nn.Conv2d(32, 4 * variables, 1),
-        )  # fmt: skip
-        self.up = nn.Sequential(
-            nn.Conv2d(4 * variables, 32, 1), Attention(32), Residual(32),
-            nn.ConvTranspose2d(32, 16, 4, 2, 1), Residual(16), nn.ConvTranspose2d(16, variables, 4, 2, 1),
-        )  # fmt: skip
-
-    def encode(self, frames: Tensor) -> Tensor:
-        padding = [0, -self.shape[1] % 4, 0, -self.shape[0] % 4]
-        return (
-            self.down(functional.pad(frames.permute(0, 3, 1, 2), padding))
-            .flatten(2)
-            .transpose(1, 2)
-        )
-
-    def decode(self, latents: Tensor) -> Tensor:
-        frames = self.up(latents.transpose(1, 2).reshape(-1, self.channels, *self.latent_shape))
-        return frames[..., : self.shape[0], : self.shape[1]].permute(0, 2, 3, 1)
+LARGEST_INPUT = 20.0  # times the typical one
+LARGEST_FEATURES = 2.0  # root mean square, in one cell
 
 
 def fourier_matrix(shape: tuple[int, ...], periodic: list[bool], modes: int) -> Tensor:
@@ -151,8 +41,9 @@ def fourier_matrix(shape: tuple[int, ...], periodic: list[bool], modes: int) -> 
 class FourierLayer(nn.Module):
     """Mixes channels mode by mode with complex weights, then cell by cell. Takes (L, B, W)."""
 
-    def __init__(self, modes: int, width: int) -> None:
+    def __init__(self, modes: int, width: int, capped: bool = False) -> None:
         super().__init__()
+        self.capped = capped
         self.mixing = nn.Parameter(torch.randn(modes, width, 2 * width) * 0.3 / width**0.5)
         self.block = Block(width)
 
@@ -162,7 +53,10 @@ class FourierLayer(nn.Module):
         cos, sin = (spectrum @ self.mixing).reshape(modes, 2, -1, 2, width).unbind(1)
         mixed = torch.stack([cos[:, :, 0] - sin[:, :, 1], sin[:, :, 0] + cos[:, :, 1]], 1)
         spatial = torch.addmm(x.flatten(1), waves.T, mixed.reshape(2 * modes, -1))
-        return self.block(spatial.reshape(len(x), -1, width) + condition)
+        x = spatial.reshape(len(x), -1, width) + condition
+        if self.capped:  # the block is quadratic, and would run away on an unusually strong field
+            x = x * ((x * x).mean(-1, keepdim=True) / LARGEST_FEATURES**2).clamp(min=1).rsqrt()
+        return self.block(x)
 
 
 class Flow(nn.Module):
@@ -187,36 +81,39 @@ class Flow(nn.Module):
             nn.Linear(3, 32), nn.SiLU(), nn.Linear(32, recipe.depth * width)
         )
         self.layers = nn.ModuleList(
-            FourierLayer(len(self.waves) // 2, width) for _ in range(recipe.depth)
+            FourierLayer(len(self.waves) // 2, width, recipe.transported)
+            for _ in range(recipe.depth)
         )
         self.project = zeroed(nn.Linear(width, lanes))
         self.doubt = nn.Sequential(nn.Linear(width, 16), nn.SiLU(), zeroed(nn.Linear(16, 1)))
 
-    def forward(
-        self, state: Tensor, reference: Tensor, earlier: Tensor, conditions: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`conditions` (B, 3) are the flow's time, the offset, and the start's error bar."""
+    def inputs(self, state: Tensor, reference: Tensor, earlier: Tensor) -> Tensor:
+        """Three scaled views of the latents (L, B, Z, 3)."""
         typical, change = self.sizes
         if self.recipe.path == "last-frame":
             parts = [state / typical, (reference - earlier) / change, (state - reference) / change]
         else:
             parts = [state / typical, reference / typical, earlier / typical]
-        x = torch.stack(parts, -1).transpose(0, 1)
-        time, offset, doubt = conditions.unbind(1)
-        condition = self.condition(
-            torch.stack([3 * time, offset.log(), torch.log1p(50 * doubt)], 1)
-        )
+        return torch.stack(parts, -1).transpose(0, 1)
+
+    def operate(self, x: Tensor, conditions: Tensor, extra: Tensor | float = 0.0) -> Tensor:
+        """The operator's features (L, B, W). `extra` is added to the lifted inputs."""
+        condition = self.condition(conditions)
         if self.recipe.fold_channels:
             # Channel folding (section 3.1): each channel is a sample of its own. We read the paper's
-            # axis T as these three inputs, which the lifting layer mixes.
+            # axis T as the three inputs, which the lifting layer mixes.
             x = x.flatten(1, 2)
-            condition = condition[:, None].expand(-1, len(typical), -1).flatten(0, 1)
-        x = self.lift(x.flatten(2)) + self.position
+            condition = condition[:, None].expand(-1, self.sizes.shape[1], -1).flatten(0, 1)
+        x = self.lift(x.flatten(2)) + self.position + extra
         for layer, part in zip(self.layers, condition.split(self.recipe.width, 1), strict=True):
             x = layer(x, self.waves, part)
-        velocity = self.project(x).reshape(len(x), -1, len(typical)).transpose(0, 1)
-        log_size = self.doubt(x.detach().tanh()).reshape(
-            len(x), -1, len(typical) // self.project.out_features
+        return x
+
+    def outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        change, cells = self.sizes[1], len(hidden)
+        velocity = self.project(hidden).reshape(cells, -1, len(change)).transpose(0, 1)
+        log_size = self.doubt(hidden.detach().tanh()).reshape(
+            cells, -1, len(change) // self.project.out_features
         )
         return velocity * change, torch.exp(4 * log_size.transpose(0, 1).clamp(-3, 1) - 2) * change
 
@@ -231,5 +128,36 @@ class Tempo(nn.Module):
         recipe: ForecastRecipe,
     ) -> None:
         super().__init__()
-        self.autoencoder = autoencoder
+        self.autoencoder, self.periodic, self.transport = autoencoder, periodic, None
+        self.longest = recipe.rollout  # that it has been tuned on
         self.flow = Flow(autoencoder.latent_shape, periodic, autoencoder.channels, recipe)
+        if recipe.transported and isinstance(autoencoder, PatchAutoencoder):
+            self.transport = Transport(autoencoder, periodic, recipe.width)
+
+    def settings(self) -> manifest.Tempo:
+        plan = self.flow.recipe
+        return manifest.Tempo(
+            path=plan.path, solver=plan.solver, calls=plan.calls, longest=self.longest
+        )
+
+    def forward(
+        self, state: Tensor, reference: Tensor, earlier: Tensor, conditions: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The velocity, the size of its likely error and, with transport, the frame's error bar.
+
+        `conditions` (B, 3) are the flow's time, the offset, and the start's error bar.
+        """
+        flow, transport, decode = self.flow, self.transport, self.autoencoder.decode
+        time, offset, doubt = conditions.unbind(1)
+        conditions = torch.stack([3 * time, offset.log(), torch.log1p(50 * doubt)], 1)
+        x = flow.inputs(state, reference, earlier)
+        if transport is None:
+            return flow.outputs(flow.operate(x, conditions))
+        x, change = x.clamp(-LARGEST_INPUT, LARGEST_INPUT), flow.sizes[1]
+        stencil = transport.stencil(torch.cat([x[..., 0], x[..., 1]], -1))
+        hidden = flow.operate(x, conditions, transport.lift(stencil))
+        velocity, size = flow.outputs(hidden)
+        frames = decode(state + velocity + transport.linear(stencil).transpose(0, 1) * change)
+        rates = transport.react(decode(state), decode(reference - earlier) / change[0])
+        following = self.autoencoder.encode(transport.move(frames + rates * change[0], hidden))
+        return following - state, size, transport.error_bar(hidden, x[..., 0], conditions)

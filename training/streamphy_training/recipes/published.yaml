@@ -17,5 +17,7 @@ forecast:
   fold_channels: true
   solver: dopri5
   width: 64
+  depth: 4
   modes: 10
   batch: 4
+  learning_rate: 0.003
