@@ -108,7 +108,8 @@ def test_an_older_model_gets_a_new_forecaster_and_keeps_its_estimator(train, tmp
     data = waves().isel(y=slice(6), x=slice(8)).rename(u="wave")
     data = data.assign_coords(time=data.time / 10, y=data.y / 5, x=data.x / 5)
     words = "--from", old.folder, "--forecast-only"
-    assert restore(train(data, *words, value=["wave"]))[1].transport is None
+    tuned = restore(train(data, *words, value=["wave"]))[1]
+    assert tuned.transport is None and tuned.flow.recipe.batch == 16
     new = train(data, *words, value=["wave"], forecast={"transport": True})
     assert restore(new)[1].transport and new.manifest.recipe["forecast"]["width"] == 4
     fields = []

@@ -103,12 +103,8 @@ def _fit_weights(tempo: Tempo, samples: Array, sizes: Array, doubts: Array) -> N
     """`samples` (leads, 9, records, N) are the truth and the parts, and `sizes` the records' RMSEs."""
     tempo.blend, tempo.spread, misses = [], [], []
     for sample, size in zip(samples, sizes, strict=True):
-        truth, guesses, variances, known = (
-            sample[0],
-            sample[1:4],
-            sample[4:],
-            np.isfinite(sample[0]),
-        )
+        truth, guesses, variances = sample[0], sample[1:4], sample[4:]
+        known = np.isfinite(truth)
         # Each record counts by its own error, so that sparse patterns do not set the blend for all.
         weight = (size[:, None] + 1e-6) ** -0.5
         blend = nnls((guesses * weight)[:, known].T, (truth * weight)[known])[0].round(4)

@@ -170,9 +170,8 @@ class Losses:
 def _to_train(base: Tempo | None, history: History, plan: ForecastRecipe, seed: int) -> Tempo:
     """`base` itself, unless the recipe names another architecture. What it leaves out is kept."""
     if base:
-        kept = base.flow.recipe.architecture
-        plan = plan.model_copy(update=kept | plan.model_dump(exclude_unset=True))
-        if plan.architecture == kept:
+        plan = base.flow.recipe.model_copy(update=plan.model_dump(exclude_unset=True))
+        if plan.architecture == base.flow.recipe.architecture:
             base.flow.recipe = plan
             return base
     return build(history, plan, np.random.default_rng(seed))

@@ -234,9 +234,8 @@ def _judge_networks(
 def _store(draft: Draft, history: History, recipe: Recipe, folder: Path) -> Model:
     """Export the graphs, and record the recipe that rebuilds these very networks."""
     manifest, tempo = draft.manifest, draft.tempo
-    forecast = recipe.forecast
+    forecast = tempo.flow.recipe if tempo else recipe.forecast
     if tempo:
-        forecast = forecast.model_copy(update=tempo.flow.recipe.architecture)
         manifest.tempo, manifest.choices["periodic"] = tempo.settings(), tempo.periodic
     built = recipe.model_copy(update={"networks": draft.networks.recipe, "forecast": forecast})
     manifest.recipe = built.model_dump(exclude_none=True)
