@@ -22,9 +22,9 @@ from .mission import load_model
 from .model.folder import CALENDAR_FROM_S, Model
 from .outcome import produce, summary
 from .readings import TIME, VALUE
+from .scoring.flights import Frame
 
 TRUTH_FRAMES, TRUTH_CELLS = 400, 20_000
-Frame = tuple[float, Array, Array]  # a time, places (N, 3) and values (N, C)
 
 
 @dataclass(frozen=True)
