@@ -19,7 +19,8 @@ def waves(frames=120, levels=None):
     """Two travelling waves that every test here can learn; `v` follows from `u`."""
     rng = np.random.default_rng(0)
     phase = np.cumsum(0.3 + 0.05 * rng.normal(size=(2, frames)), 1)
-    axes = {"time": np.arange(frames) * 10.0, "y": np.arange(9) * 5.0, "x": np.arange(12) * 5.0}
+    time = ("time", np.arange(frames) * 10.0, {"units": "s"})
+    axes = {"time": time, "y": np.arange(9) * 5.0, "x": np.arange(12) * 5.0}
     grid = xr.Dataset({"a": ("time", phase[0]), "b": ("time", 1.7 * phase[1])}, axes)
     u = np.sin(grid.x / 12 - grid.a) + 0.5 * np.cos(grid.y / 9 + grid.b)
     if levels:

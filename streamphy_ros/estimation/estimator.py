@@ -23,10 +23,12 @@ from ..core.readings import (
     POSITION,
     TIME_US,
     VALUE,
+    WIND,
     X,
 )
 from ..core.times import MAX_STAMP_US
 from ..model.model import Model
+from ..model.projection import Projection, are_degrees
 from . import planning
 from .experts.filter import ExpertFilter
 from .experts.posterior import ExpertPosterior
@@ -88,6 +90,7 @@ class Estimator:
         backend: str = "onnxruntime",
     ) -> None:
         self.model = model
+        self._projection: Projection | None = None  # see `load`
         self._backend = backend
         self._window = reorder_window
         self._lock = threading.RLock()
@@ -112,10 +115,21 @@ class Estimator:
         reorder_window: float | None = None,
         backend: str = "onnxruntime",
     ) -> "Estimator":
-        """Use a shipped model by name, or a model's folder."""
-        return cls(
-            None, shape, reorder_window=reorder_window, model=Model.load(model), backend=backend
-        )
+        """Use a shipped model by name, or a model's folder.
+
+        One on a projected grid takes longitude and latitude, as well as the projection's metres.
+        """
+        loaded = Model.load(model)
+        estimator = cls(None, shape, reorder_window=reorder_window, model=loaded, backend=backend)
+        estimator._projection = loaded.projection
+        return estimator
+
+    def _located(self, points: npt.ArrayLike, dims: int = 0) -> tuple[Array, Projection | None]:
+        """Points (N, D) in the domain, and the projection that took them there from degrees."""
+        given = readings.as_points(points, dims or self.output_grid.dims or np.shape(points)[-1])
+        if self._projection and are_degrees(given):
+            return self._projection.from_earth(given), self._projection
+        return given, None
 
     @_locked
     def reset(self) -> None:
@@ -202,7 +216,7 @@ class Estimator:
         """
         if not np.size(points) and not np.size(values):
             return
-        positions = readings.as_points(points, self.output_grid.dims or np.shape(points)[-1])
+        positions, projection = self._located(points)
         table = readings.as_values(values, len(positions))
         count = table.shape[1]
         if count != self.channels:
@@ -215,6 +229,8 @@ class Estimator:
                 raise StreamphyError(f"values must have {self.channels} column(s), not {count}")
             self._start(count)
         rows = readings.pack(time, positions, table, sigma, self._identify(source), wind)
+        if projection and wind is not None:
+            rows[..., WIND] = projection.along_axes(rows[:, 0, WIND], positions)[:, None]
         if count > 1:
             measured = ~np.isnan(table)
             measured[:, 0] |= ~measured.any(1)
@@ -298,7 +314,7 @@ class Estimator:
 
         `time` is one or (N,), by default the newest reading's. Only with no model may it be past.
         """
-        positions = readings.as_points(points, self.output_grid.dims or np.shape(points)[-1])
+        positions, _ = self._located(points)
         mean, std = np.full((2, len(positions), self.channels), np.nan)
         known = (np.abs(positions) < MAX_COORDINATE).all(1)
         stamps_us = self._stamps_us(time)
@@ -381,7 +397,7 @@ class Estimator:
         "threshold" (where it is nearest `threshold`). The field is taken as it will be half way
         there at `speed`, or one step ahead. `fence` is a polygon, and `heights` a range of z.
         """
-        starts = readings.as_points(position, self.output_grid.dims or np.shape(position)[-1])
+        starts, projection = self._located(position)
         if not (
             np.isfinite(starts).all()
             and len(starts)
@@ -395,14 +411,15 @@ class Estimator:
         valid_mask = None
         if self.model and not self.model.valid_mask.all():
             valid_mask = self.model.valid_mask
-        polygon = None if fence is None else readings.as_points(fence, 2)
+        polygon = None if fence is None else self._located(fence, 2)[0]
         limits = planning.Limits(grid, valid_mask, polygon, heights)
         lead_s = reach / speed / 2 if speed else posterior.step_s
         ahead_us = float(self._stamps_us(None)) + round(1e6 * lead_s)
         goals = planning.suggest(
             posterior, ahead_us, grid.wrap(starts), reach, limits, objective, threshold
         )
-        return (goals + starts - grid.wrap(starts)).reshape(np.shape(position))
+        goals = projection.to_earth(goals) if projection else goals + starts - grid.wrap(starts)
+        return goals.reshape(np.shape(position))
 
     def _advice_grid(self, starts: Array, reach: float) -> Grid:
         """Where goals may lie. A grid that follows the readings is widened, so that it can grow."""

@@ -22,10 +22,11 @@ class Episode:
     valid_mask: Array
     times: Array
     truth: Array  # (T, W, C)
+    nodes: Array | None = None  # in a model's coordinates, where those are not the grid's
 
     @functools.cached_property
     def points(self) -> Array:
-        return self.grid.points[self.valid_mask.ravel()]
+        return (self.grid.points if self.nodes is None else self.nodes)[self.valid_mask.ravel()]
 
     def sample(
         self, pattern: Pattern, noise: float | Array, rng: np.random.Generator

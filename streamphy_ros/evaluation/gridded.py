@@ -29,7 +29,9 @@ def records(
     """Up to `count` episodes spread over the data, in the model's units."""
     manifest = model.manifest
     units = {variable.name: variable.units for variable in manifest.variables}
-    fields = gridded.Fields(path, units, manifest.recipe.get("axes"), manifest.step_s)
+    axes = manifest.recipe.get("axes")
+    step_s = manifest.step_s if axes else manifest.recipe.get("step_s")  # for times with no units
+    fields = gridded.Fields(path, units, axes, step_s)
     grid = fields.grid
     times = fields.times
     if len(grid.axes) != len(model.grid.axes):
@@ -37,7 +39,10 @@ def records(
             f"{path} is {len(grid.axes)}-D and the model is {len(model.grid.axes)}-D; "
             "give data like its own"
         )
-    inside = model.grid.contains(model.grid.wrap(grid.points)).reshape(grid.shape)
+    nodes = model.grid.wrap(grid.points)
+    if fields.earth_points is not None and (model.projection or model.grid.geographic):
+        nodes = model.from_earth(fields.earth_points)
+    inside = model.grid.contains(nodes).reshape(grid.shape)
     length = min(length, len(times))
     starts = [
         (run, start)
@@ -53,7 +58,7 @@ def records(
             raise StreamphyError(
                 f"{path} has no values inside the model's domain; give data like its own"
             )
-        yield Episode(grid, valid_mask, times[window], frames[:, valid_mask])
+        yield Episode(grid, valid_mask, times[window], frames[:, valid_mask], nodes)
 
 
 def overlap_warning(model: Model, first_s: float, last_s: float) -> list[str]:

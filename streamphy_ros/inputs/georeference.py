@@ -12,6 +12,7 @@ from ..core.errors import StreamphyError
 from ..model.model import Model
 from .frames import MapFrame, valid_fixes, with_height
 from .pose_buffer import Poses
+from .projected_frame import ProjectedFrame
 from .variables import Variables
 
 MAX_PLATFORMS = 10_000
@@ -50,6 +51,8 @@ class Georeferencer:
         self.config = config
         self.rejected = Counter[str]()
         self.map_frame = MapFrame(config, bool(model and model.grid.geographic))
+        if model and model.projection:
+            self.map_frame = ProjectedFrame(config, model.projection)
         self.names: dict[int, str] = {}  # of each source id
         self.vehicles: dict[int, str] = {}
         self.variables = Variables(config, model)
@@ -60,7 +63,7 @@ class Georeferencer:
         sigma = np.where(np.asarray(batch.sigma) > 0, batch.sigma, source.sigma or 0)
         channels = self.variables.convert(source, batch.field, batch.values, sigma, batch.units)
         positions = self._positions(source, batch.poses)[:, : self.dims]
-        wind = None if batch.wind is None else np.nan_to_num(batch.wind) @ self.map_frame.rotation
+        wind = None if batch.wind is None else self._wind(np.nan_to_num(batch.wind), positions)
         ids = self._ids(source, batch.platforms)
         located = np.isfinite(positions[:, :2]).all(1)
         self.rejected["no_position"] += int(np.count_nonzero(~located))
@@ -89,6 +92,12 @@ class Georeferencer:
         if poses.datum:
             positions = self._from_earth(positions, source.altitude or poses.datum)
         return self.map_frame.to_domain(positions)
+
+    def _wind(self, wind: Array, positions: Array) -> Array:
+        """From east and north to the domain's axes."""
+        if isinstance(self.map_frame, ProjectedFrame):
+            return self.map_frame.domain.along_axes(wind, positions)
+        return wind @ self.map_frame.rotation
 
     def _from_earth(self, positions: Array, datum: str) -> Array:
         valid = valid_fixes(positions[:, 0], positions[:, 1])

@@ -59,7 +59,7 @@ class Autosaver:
         return True
 
     def _may_be_from_elsewhere(self, saved: dict[str, Any], now_s: float) -> bool:
-        if saved.get("origin") or self.session.map_frame.geographic:
+        if saved.get("origin") or self.session.map_frame.on_earth:
             return False
         return abs(now_s - (saved.get("heard") or 0)) > MAX_AGE_WITHOUT_ORIGIN_S
 

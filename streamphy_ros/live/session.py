@@ -70,6 +70,10 @@ class MappingSession:
         bounds = self.estimator.grid.bounds
         starts = np.array([trail[-1, :dims] for trail in self.trails.values()])
         reach = plan.reach / scale if plan.reach else np.ptp(bounds[:2], axis=1).max() / 6
+        heights = None
+        if plan.heights:
+            low, high = map_frame.to_domain(np.outer(plan.heights, (0, 0, 1)))[:, 2]
+            heights = (low, high)
         goals = self.estimator.suggest(
             starts,
             reach,
@@ -77,7 +81,7 @@ class MappingSession:
             objective=plan.objective,
             threshold=self.config.threshold,
             fence=map_frame.to_domain(np.array(plan.fence)) if plan.fence else None,
-            heights=(plan.heights[0] / scale, plan.heights[1] / scale) if plan.heights else None,
+            heights=heights,
         )
         return dict(zip(self.trails, map_frame.to_map(goals), strict=True))
 

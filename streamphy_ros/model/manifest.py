@@ -1,8 +1,10 @@
 """What `manifest.yaml` in a model's folder holds."""
 
+from contextlib import suppress
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+import pyproj
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from ..core.schema import Schema
 from .hippo import Rule
@@ -60,6 +62,7 @@ class Manifest(Schema):
     format: int = FORMAT
     variables: list[ModelVariable] = Field(min_length=1)
     geographic: bool
+    crs: str | None = None  # as WKT, for a grid in the metres of a map projection
     step_s: float = Field(ge=1e-6)
     noise: PositiveFloat  # of a reading that states none, in units of `scale`
     cycles_s: list[PositiveFloat] = []
@@ -75,6 +78,14 @@ class Manifest(Schema):
     recipe: dict[str, Any] = {}
     choices: dict[str, Any] = {}
     scores: dict[str, Any] = {}
+
+    @field_validator("crs")
+    @classmethod
+    def _projected(cls, crs: str | None) -> str | None:
+        with suppress(pyproj.exceptions.CRSError):
+            if crs is None or pyproj.CRS.from_wkt(crs).is_projected:
+                return crs
+        raise ValueError("it is not the WKT of a map projection")
 
 
 def upgrade(data: dict[str, Any]) -> None:

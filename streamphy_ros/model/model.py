@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyproj
 import yaml
 
 from ..core.arrays import Array
@@ -15,6 +16,7 @@ from ..core.grid import Grid
 from ..core.times import CALENDAR_FROM_S
 from .folder import ARRAYS, GRAPHS, MANIFEST, WEIGHTS, inside, locate, verify
 from .manifest import FORMAT, Manifest, upgrade
+from .projection import Projection
 
 DATED_CYCLE_VARIANCE = 0.2  # the prior's, once a date gives a cycle's phase
 
@@ -91,6 +93,14 @@ class Model:
     @property
     def graphs(self) -> list[str]:
         return graph_names(self.manifest)
+
+    @functools.cached_property
+    def projection(self) -> Projection | None:
+        return Projection(pyproj.CRS(self.manifest.crs)) if self.manifest.crs else None
+
+    def from_earth(self, points: Array) -> Array:
+        """Longitudes, latitudes and perhaps heights (N, D), on a projected or geographic grid."""
+        return self.projection.from_earth(points) if self.projection else self.grid.wrap(points)
 
     @functools.cached_property
     def normalisation(self) -> Normalisation:

@@ -19,6 +19,7 @@ from ..core.names import Names
 from ..core.times import CALENDAR_FROM_S
 from ..inputs import directions
 from ..inputs.frames import MapFrame
+from ..inputs.projected_frame import ProjectedFrame
 
 Layers = dict[str, tuple[str, Array]]  # by suffix: a description, and ([T,] *source.shape, C)
 
@@ -140,6 +141,8 @@ class Layout:
         return data, dims[::-1]
 
     def _crs(self) -> pyproj.CRS:
+        if isinstance(self.map_frame, ProjectedFrame):
+            return self.map_frame.domain.crs
         if self.grid.geographic or self.map_frame.origin is None:
             return pyproj.CRS.from_epsg(4326)
         # A placed model's own axes are an oblique projection about its zero, rotated and scaled.

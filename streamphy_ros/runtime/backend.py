@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import StreamphyError
+from ..model.folder import MANIFEST
 from ..model.model import Model
 from . import engines
 from .interface import Inputs, Networks, Runtime
@@ -148,12 +149,26 @@ def has_gpu() -> bool:
     return any(glob.glob(pattern) for pattern in GPU_DEVICES)
 
 
+def _check_memory(model: Model, reference: OnnxRuntime) -> None:
+    """In a model with no checksums, nothing else shows that this part of the manifest was changed."""
+    memory = model.manifest.memory
+    shapes = {given.name: given.shape for given in reference.sessions["update"].get_inputs()}
+    stated = [memory.order, memory.width]
+    if "memory" in shapes and shapes["memory"][1:] != stated:
+        raise StreamphyError(
+            f"{model.folder / MANIFEST} gives the memory's order and width as {stated}, but its "
+            f"graphs have {shapes['memory'][1:]}; set `memory` to those"
+        )
+
+
 def load(backend: str, model: Networks, graphs: list[str]) -> Runtime:
     if backend not in ("auto", "onnxruntime", *ACCELERATORS):
         raise StreamphyError(
             f"no back end '{backend}'; choose auto, onnxruntime, tensorrt or torch"
         )
     reference = OnnxRuntime(model.folder, graphs)
+    if isinstance(model, Model) and "update" in graphs:
+        _check_memory(model, reference)
     if backend in ACCELERATORS:
         return accelerator(backend, model, reference)
     if backend == "auto" and graphs and has_gpu():

@@ -82,10 +82,19 @@ def test_damaged_manifests(sample):
 
 
 def test_odd_numbers_in_a_manifest(sample):
-    # The memory's size is spared: loading does not check it against the graphs.
-    before, memory, after = re.split(rb"(memory: .*\n)", (sample / "manifest.yaml").read_bytes())
+    text = (sample / "manifest.yaml").read_bytes()
 
     def attempt(seed):
-        return updated(sample, memory + with_an_odd_number(before + after, random.Random(seed)))
+        return updated(sample, with_an_odd_number(text, random.Random(seed)))
 
     assert accepted_share(attempt) > 0.4
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [(b"memory: {order: 8, width: 7}", r"width as \[8, 7\]"), (b"crs: UTM", "crs: .* not the WKT")],
+)
+def test_a_manifest_that_does_not_fit_its_model_is_refused(sample, line, cause):
+    text = re.sub(rb"memory: .*", line, (sample / "manifest.yaml").read_bytes())
+    with pytest.raises(StreamphyError, match=cause):
+        updated(sample, text)

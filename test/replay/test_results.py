@@ -56,7 +56,8 @@ def test_a_model_is_scored_against_a_true_grid(tmp_path, cli):
     log = tmp_path / "log.csv"
     pd.DataFrame(rows, columns=["time", "x", "y", "vorticity"]).to_csv(log, index=False)
     truth = tmp_path / "truth.nc"
-    coordinates = {"time": episode.times, "y": episode.grid.axes[1], "x": episode.grid.axes[0]}
+    time = ("time", episode.times, {"units": "s"})
+    coordinates = {"time": time, "y": episode.grid.axes[1], "x": episode.grid.axes[0]}
     xr.DataArray(episode.truth.reshape(20, 64, 64), coordinates, name="vorticity").to_netcdf(truth)
     cli("replay", log, "--model", "vorticity", "--truth", truth, "--out", tmp_path)
     scores = read_metrics(tmp_path)["variables"]["vorticity"]

@@ -58,7 +58,8 @@ def test_training_is_repeatable_fine_tunes_and_exports_again(train, cli):
 def test_an_older_model_gets_a_new_forecaster_and_keeps_its_estimator(train, tmp_path):
     old = Model.load(ROOT / "test/samples/format-1/model")
     data = waves().isel(y=slice(6), x=slice(8)).rename(u="wave")
-    data = data.assign_coords(time=data.time / 10, y=data.y / 5, x=data.x / 5)
+    times = data.time.copy(data=data.time.values / 10)
+    data = data.assign_coords(time=times, y=data.y / 5, x=data.x / 5)
     words = "--from", old.folder, "--forecast-only"
     tuned = restore(train(data, *words, value=["wave"]))[1]
     assert tuned.transport is None and tuned.flow.recipe.batch == 16

@@ -94,6 +94,8 @@ class Draft:
     def export(self, dataset: Dataset, recipe: Recipe, folder: Path) -> Model:
         """Write the graphs, and record the recipe that rebuilds these very networks."""
         manifest = self.manifest
+        manifest.geographic = dataset.grid.geographic
+        manifest.crs = dataset.projection.crs.to_wkt() if dataset.projection else None
         built = recipe.model_copy(update={"networks": self.networks.recipe})
         if self.tempo:
             built = built.model_copy(update={"forecast": self.tempo.flow.recipe})

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from streamphy_ros.core.config import Config
 from streamphy_ros.core.errors import StreamphyError
+from streamphy_ros.inputs.variables import Variables
 from streamphy_ros.model.model import Model
 from streamphy_ros.model.replacement import replacing
 
@@ -78,18 +80,15 @@ def _load_dataset(
     paths: Sequence[Path], names: Sequence[str], recipe: Recipe, base: Model | None, budget: Budget
 ) -> Dataset:
     """Whole frames on a grid, scaled as `base` scales them."""
-    variables = base.manifest.variables if base else None
-    wanted = [name.rpartition(".")[2].lower() for name in names]
-    if variables and [v.name.lower() for v in variables] != wanted:
-        raise StreamphyError(
-            f"that model maps {', '.join(v.name for v in variables)}; give those as --value"
-        )
-    if gridded.is_gridded(paths[0], names, recipe):
-        dataset = gridded.load(paths, names, recipe, variables)
+    if base:
+        mapped = Variables(Config(), base).names
+        if [name.lower() for name in mapped] != [n.rpartition(".")[2].lower() for n in names]:
+            raise StreamphyError(f"that model maps {', '.join(mapped)}; give those as --value")
+    if gridded.is_gridded(paths[0], recipe):
+        dataset = gridded.load(paths, names, recipe, base.manifest.variables if base else None)
     else:
-        grid = base.grid if base else None
         gridding = budget.share(GRIDDING_SHARE)
-        dataset = scattered.load(paths, names, recipe, gridding, variables, grid)
+        dataset = scattered.load(paths, names, recipe, gridding, base)
         dataset = distributed.broadcast(dataset)
     if imputation.is_sparse(dataset):
         dataset = imputation.complete(dataset, np.random.default_rng(recipe.seed))

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from streamphy_ros import StreamphyError
-from streamphy_training.data.gridded import load
+from streamphy_training.data.gridded import is_gridded, load
 from streamphy_training.recipe import Recipe
 
 DAYS = {"units": "days since 2000-01-01"}
@@ -39,6 +39,7 @@ def physical(dataset):
         lambda a: [a.transpose("lon", "lat", "time").rename(time="valid_time", lat="Latitude")],
         lambda a: [a.assign_coords(lon=a.lon % 360).sortby("lon")],
         lambda a: [a.expand_dims(expver=[1])],
+        lambda a: [xr.concat([a.where(a.time < 5), a.where(a.time >= 5)], "expver")],
         lambda a: [a[5:], a[:5]],
         lambda a: [a[[k]] for k in range(8)],
     ],
@@ -73,12 +74,43 @@ def test_calendars_and_uneven_steps(tmp_path):
     noleap = plain().assign_coords(
         time=("time", 55.0 + np.arange(8), {**DAYS, "calendar": "noleap"})
     )
-    assert set(np.diff(loaded(tmp_path, noleap).times)) == {86400}
+    dataset = loaded(tmp_path, noleap)
+    assert dataset.step_s == 86400 and dataset.runs == [range(8)]  # no frame for 29 February
+    assert dataset.times[3:5].astype("M8[s]").astype(str).tolist() == [
+        "2000-02-28T00:00:00",
+        "2000-03-01T00:00:00",
+    ]
     dataset = loaded(
         tmp_path, plain().assign_coords(time=("time", [0.0, 1, 2, 4, 5, 40, 41, 42], DAYS))
     )
     assert dataset.runs == [range(6), range(6, 9)]
     np.testing.assert_allclose(dataset.frames[3], dataset.frames[[2, 4]].mean(0), atol=1e-4)
+
+
+def test_a_direction_is_learned_as_a_vector(tmp_path):
+    bearings = (20 * (plain() - 280) % 360).rename("wind_dir").assign_attrs(units="degrees")
+    dataset = loaded(tmp_path, bearings, names=["wind_dir"])
+    assert [v.name for v in dataset.variables] == ["wind_dir_sin", "wind_dir_cos"]
+    sines = np.sin(np.radians(bearings.values)).reshape(8, -1)
+    np.testing.assert_allclose(physical(dataset), sines, atol=1e-5)
+    assert dataset.variables[1].offset > 0.9
+
+
+@pytest.mark.parametrize(
+    ("positions", "values", "gridded"),
+    [
+        ("j i", "time j i", True),
+        ("Time j i", "Time j i", True),
+        ("station", "time station", False),
+        ("drifter time", "drifter time", False),
+        ("time", "time level", False),
+    ],
+)
+def test_grids_are_told_from_stations_and_tracks(tmp_path, positions, values, gridded):
+    dims = {"lon": positions.split(), "lat": positions.split(), "t": values.split()}
+    arrays = {name: (own, np.ones([3] * len(own))) for name, own in dims.items()}
+    xr.Dataset(arrays, {"time": ("time", range(3), DAYS)}).to_netcdf(tmp_path / "data")
+    assert is_gridded(tmp_path / "data", Recipe()) == gridded
 
 
 def test_arrays_whose_axes_the_recipe_names(tmp_path):
@@ -98,13 +130,8 @@ def test_arrays_whose_axes_the_recipe_names(tmp_path):
     ("change", "cause"),
     [
         (lambda a: a.rename("other"), "no variable 't'.*other"),
-        (lambda a: a.expand_dims(expver=[1, 5]), "expver"),
-        (
-            lambda a: a.assign_coords(
-                time=("time", np.arange(8), {"units": "months since 2000-01"})
-            ),
-            "counts months",
-        ),
+        (lambda a: a.expand_dims(band=[1, 5]), "axis 'band'"),
+        (lambda a: a.assign_attrs(valid_range=[0, 40]), "outside its valid range"),
         (lambda a: a[0], "no time"),
         (lambda a: a * 0, "constant"),
     ],

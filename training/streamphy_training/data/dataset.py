@@ -14,6 +14,7 @@ from streamphy_ros.core.errors import StreamphyError
 from streamphy_ros.core.files import writing
 from streamphy_ros.core.grid import Grid
 from streamphy_ros.model.manifest import ModelVariable
+from streamphy_ros.model.projection import Projection
 
 EPISODE_FRAMES = 24
 VALIDATION_SHARE = 0.125
@@ -36,6 +37,7 @@ class Dataset:
     times: Array  # (F,) seconds
     runs: list[range]  # unbroken stretches of frames
     imputation_variance: Array | float = 0.0  # (W, C) of the error where frames were filled in
+    projection: Projection | None = None  # of a metric grid that lies on the Earth
 
     def split(self) -> tuple["Dataset", "Dataset"]:
         """Training and validation parts: the last runs, or the end of a long series."""

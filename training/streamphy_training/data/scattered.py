@@ -17,7 +17,7 @@ from streamphy_ros.core.readings import CHANNEL, POSITION, TIME_US, VALUE, X
 from streamphy_ros.datasets.recording import open_log, read
 from streamphy_ros.estimation.output_grid import OutputGrid
 from streamphy_ros.inputs.georeference import Georeferencer
-from streamphy_ros.model.manifest import ModelVariable
+from streamphy_ros.model.model import Model
 
 from ..budget import Budget
 from ..recipe import Recipe
@@ -48,12 +48,16 @@ def load(
     names: Sequence[str],
     recipe: Recipe,
     budget: Budget,
-    like: list[ModelVariable] | None,
-    grid: Grid | None,
+    base: Model | None,
 ) -> Dataset:
-    """Read logs and grid them. `like` fixes the scaling, and `grid` the grid."""
+    """Read logs and grid them. `base` fixes the scaling and the grid."""
     logs, georeferencer = _read_logs(paths, names, recipe)
-    if grid is None:
+    if base:
+        grid = base.grid
+        if georeferencer.map_frame.on_earth:
+            for rows in logs:
+                rows[:, POSITION] = base.from_earth(rows[:, POSITION])
+    else:
         positions = np.concatenate(logs)[:, X : X + georeferencer.dims]
         grid = _grid_around(positions, georeferencer.map_frame.on_earth)
     channels = len(georeferencer.variables)  # a direction takes two
@@ -69,6 +73,7 @@ def load(
     values = np.array(frames.means)
     valid = np.isfinite(values).any(0).all(1)
     values = values[:, valid]
+    like = base.manifest.variables if base else None
     variables = like or [
         describe(values[..., channel], v.name, v.units, recipe.nonnegative)
         for channel, v in enumerate(georeferencer.variables)
@@ -84,6 +89,7 @@ def load(
         times=np.array(frames.times_s),
         runs=frames.runs,
         imputation_variance=frames.total_variance[valid] / len(values) / scale**2,
+        projection=base.projection if base else None,
     )
 
 
