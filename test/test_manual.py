@@ -30,7 +30,8 @@ def test_python_examples_run(code):
 
 def test_configurations_and_commands_are_valid():
     configs = [Config.parse(yaml.safe_load(text), "the manual") for text in blocks("yaml")]
-    assert MappingSession(configs[0]).variables[0].name == "methane"
+    first_flight = next(config for config in configs if config.variables)
+    assert MappingSession(first_flight).variables[0].name == "methane"
     commands = re.findall(r"^streamphy ([^#\n]*)", "".join(blocks("bash")), re.M)
     names = {parser().parse_args(line.split()).run.__name__ for line in commands}
     assert names >= {"replay", "train"}

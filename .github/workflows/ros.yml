@@ -30,4 +30,4 @@ jobs:
           colcon build --symlink-install
           colcon test --event-handlers console_direct+ --return-code-on-test-failure --pytest-args \
             test/{core,simulation,model,estimation,inputs,evaluation,live,nodes} \
-            test/runtime/test_engine_builds.py test/datasets/test_table.py test/test_install.py
+            test/runtime/test_engine_builds.py test/datasets/table/test_{delimited,meaning}.py test/test_install.py

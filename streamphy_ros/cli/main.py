@@ -17,7 +17,13 @@ from ..core.errors import StreamphyError
 if TYPE_CHECKING:
     from ..model.manifest import Manifest
 
-EXTRAS = {"torch": "train", "onnx": "train", "rasterio": "geotiff"}
+EXTRAS = {
+    "torch": "train",
+    "onnx": "train",
+    "rasterio": "geotiff",
+    "pymavlink": "ardupilot",
+    "icartt": "icartt",
+}
 Arguments = argparse.Namespace
 AddArgument = Callable[..., argparse.Action]
 
@@ -190,7 +196,21 @@ def _replay_arguments(add: AddArgument) -> None:
         metavar="NAME",
         help="a column, topic or TOPIC.FIELD",
     )
-    add("--position", metavar="TOPIC", help="where a bag offers several")
+    add("--position", metavar="FILE|TOPIC", help="the flight log, or one of a bag's positions")
+    add(
+        "--time-zone",
+        action="append",
+        default=[],
+        metavar="[FILE=]ZONE",
+        help="of times that state none, such as Europe/Zurich or UTC-7",
+    )
+    add(
+        "--clock-offset",
+        action="append",
+        default=[],
+        metavar="[FILE=]SECONDS",
+        help="added to the times of the readings, or of that file",
+    )
     add("--every", type=_number, metavar="SECONDS", help="between frames")
     add("--start", metavar="TIME", help="seconds from the first reading, or a date")
     add("--end", metavar="TIME")

@@ -1,7 +1,7 @@
 """The one configuration of nodes and replay. Its keys are also the nodes' ROS parameters."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -27,6 +27,7 @@ class Columns(Schema):
     """Columns of a table, or fields of a message, where their names are not the usual ones."""
 
     time: str | None = None
+    date: str | None = None  # where `time` holds only the time of day
     lat: str | None = None
     lon: str | None = None
     x: str | None = None
@@ -34,6 +35,9 @@ class Columns(Schema):
     z: str | None = None
     depth: str | None = None
     platform: str | None = None
+    heading: str | None = None  # clockwise from north
+    pitch: str | None = None  # nose up
+    roll: str | None = None  # right side down
 
 
 class Source(Schema):
@@ -86,12 +90,21 @@ class Placement(Schema):
 
 
 class Table(Schema):
-    """How to read a text table, where that cannot be told from the file."""
+    """How to read a table, where that cannot be told from the file."""
 
     columns: list[str] | None = None  # for a file with no header
     missing: list[str] = []
     day_first: bool | None = None
     decimal: Literal[".", ","] | None = None
+    sheet: str | None = None  # of a workbook
+
+
+class Clock(Schema):
+    """What takes a log's times to UTC."""
+
+    file: str = ""  # by default, each log that holds readings
+    time_zone: str | None = None  # of times that state none
+    offset_s: float | None = None  # added to every time
 
 
 class Advice(Schema):
@@ -136,6 +149,7 @@ class Config(Schema):
     variables: list[Variable] = Field([], max_length=16)
     sources: list[Source] = Field([], max_length=500)
     table: Table = Table()
+    clocks: list[Clock] = []
     reorder_window_s: NonNegativeFloat | None = None
     rate: float = Field(10.0, gt=0, le=1000)  # maps a second, at most
     color_range: tuple[float, float] | None = None
@@ -147,6 +161,15 @@ class Config(Schema):
     save_period_s: PositiveFloat = 30.0
     simulator: Simulator = Simulator()
     player: Player = Player()
+
+    def clock(self, path: Path, has_readings: bool = True) -> Clock:
+        """A log's clock. An entry that names the file wins, and so does a later one."""
+        general = [clock for clock in self.clocks if has_readings and not clock.file]
+        named = [clock for clock in self.clocks if clock.file and path.match(clock.file)]
+        merged: dict[str, Any] = {}
+        for clock in general + named:
+            merged |= clock.model_dump(exclude_none=True)
+        return Clock(**merged)
 
     @classmethod
     def load(cls, name: str | Path | None) -> "Config":

@@ -6,7 +6,7 @@ import re
 from .errors import StreamphyError
 
 COMPASS = "degt degm degn degtrue degmag degmagnetic"
-ANGLES = {f"deg {COMPASS}": (1.0, 0.0), "rad radian radians": (math.degrees(1), 0.0)}
+ANGLES = {f"deg degs {COMPASS}": (1.0, 0.0), "rad radian radians": (math.degrees(1), 0.0)}
 # For each kind of quantity: spellings -> (factor, offset) to its first unit.
 _KINDS: list[dict[str, tuple[float, float]]] = [
     {
@@ -27,13 +27,14 @@ _KINDS: list[dict[str, tuple[float, float]]] = [
         "km": (1e3, 0),
         "cm": (1e-2, 0),
         "mm": (1e-3, 0),
-        "ft feet": (0.3048, 0),
+        "ft feet foot": (0.3048, 0),
     },
     {
         "m/s ms-1": (1, 0),
         "cm/s cms-1": (1e-2, 0),
-        "km/h": (1 / 3.6, 0),
-        "kt kn knot knots": (1852 / 3600, 0),
+        "km/h kph": (1 / 3.6, 0),
+        "mph": (0.44704, 0),
+        "kt kts kn knot knots": (1852 / 3600, 0),
     },
     {"kg/m3 kgm-3": (1, 0), "g/m3 mg/l": (1e-3, 0), "mg/m3": (1e-6, 0), "ug/m3": (1e-9, 0)},
     {"v volt": (1, 0), "mv": (1e-3, 0)},
@@ -56,6 +57,10 @@ def _plain(units: str) -> str:
 
 def known(units: str) -> bool:
     return any(_plain(units) in kind for kind in _SCALES)
+
+
+def convertible(given: str, wanted: str) -> bool:
+    return any(_plain(given) in kind and _plain(wanted) in kind for kind in _SCALES)
 
 
 def is_angle(units: str) -> bool:

@@ -1,4 +1,7 @@
-"""Sensor delay, for readings that come with their own position: in tables, clouds and reports."""
+"""Sensor delay, for readings that come with their own position: in tables, clouds and reports.
+
+The same trajectories place readings that come with none, as in a log beside a flight log.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,8 +10,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.readings import pool
-from .frames import valid_fixes
-from .pose_buffer import KEPT_POSES, ORIENTATION, POSITION, Poses, interpolate, max_gap_s
+from .pose_buffer import KEPT_POSES, NEAR_S, ORIENTATION, POSITION, Poses, interpolate, max_gap_s
 
 
 class DelayLine:
@@ -17,16 +19,14 @@ class DelayLine:
     Points of one platform that share a stamp move together, as their mean does.
     """
 
-    def __init__(self, delay_s: float) -> None:
-        self.delay_s = delay_s
+    def __init__(self, near_s: float = NEAR_S) -> None:
+        self.near_s = near_s
         self.trajectories: dict[str, tuple[Array, Array]] = {}  # times, and a table of poses
         self.until_s = -np.inf
 
     def record(self, stamps_s: Array, poses: Poses, platforms: Array | None) -> None:
         """Extend the platforms' trajectories."""
-        usable = np.isfinite(stamps_s) & np.isfinite(poses.positions[:, :2]).all(1)
-        if poses.datum:
-            usable &= valid_fixes(poses.positions[:, 0], poses.positions[:, 1])
+        usable = np.isfinite(stamps_s) & poses.located
         table = np.column_stack([poses.positions, poses.orientations, np.zeros(len(stamps_s))])
         for name, own in _by_platform(platforms, np.flatnonzero(usable)):
             known_s, rows = self.trajectories.get(name, (stamps_s[:0], table[:0]))
@@ -39,20 +39,24 @@ class DelayLine:
             self.trajectories[name] = (known_s, means)
             self.until_s = max(self.until_s, known_s[-1])
 
-    def delayed(self, stamps_s: Array, poses: Poses, platforms: Array | None) -> Poses:
-        """The poses `delay_s` before these, which have been recorded. NaN before the first."""
+    def delayed(
+        self, delay_s: float, stamps_s: Array, poses: Poses, platforms: Array | None
+    ) -> Poses:
+        """The poses `delay_s` before these, which are recorded or unknown. NaN off the trajectory."""
         result = replace(Poses.unknown(len(stamps_s)), datum=poses.datum)
+        located = poses.located
         for name, own in _by_platform(platforms, np.arange(len(stamps_s))):
             if name not in self.trajectories:
                 continue
             known_s, table = self.trajectories[name]
             gap_s = max_gap_s(known_s)
             geodetic = bool(poses.datum)
-            then = interpolate(known_s, table, stamps_s[own] - self.delay_s, gap_s, geodetic)
+            then = interpolate(
+                known_s, table, stamps_s[own] - delay_s, gap_s, geodetic, self.near_s
+            )
             now = interpolate(known_s, table, stamps_s[own], gap_s, geodetic)
             positions = poses.positions[own]
-            if poses.datum:
-                positions[~valid_fixes(positions[:, 0], positions[:, 1])] = np.nan
+            positions[~located[own]] = np.nan
             result.positions[own] = then[:, POSITION] + np.nan_to_num(positions - now[:, POSITION])
             result.orientations[own] = then[:, ORIENTATION]
         if poses.datum:

@@ -32,7 +32,7 @@ class Measurements:
     platforms: Array | None = None  # names (N,), where one source carries several
     wind: Array | None = None  # (N, 2), east and north
 
-    def take(self, index: Array) -> "Measurements":
+    def take(self, index: Array | slice) -> "Measurements":
         return replace(
             self,
             times_s=self.times_s[index],

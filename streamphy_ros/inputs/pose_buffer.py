@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import StreamphyError
-from .frames import PX4_SPHERE, WGS84, shifted
+from .frames import PX4_SPHERE, WGS84, shifted, valid_fixes
 from .messages import Pose, Vector
 
 KEPT_POSES = 6000  # poses: two minutes at 50 Hz, or months of hourly fixes
@@ -40,7 +40,13 @@ class Poses:
     def unrotated(cls, positions: Array, datum: str = "") -> "Poses":
         return cls(positions, np.tile([0.0, 0, 0, 1], (len(positions), 1)), datum)
 
-    def take(self, index: Array) -> "Poses":
+    @property
+    def located(self) -> Array:
+        """Which of them have a horizontal position."""
+        x, y = self.positions[:, :2].T
+        return valid_fixes(x, y) if self.datum else np.isfinite(x + y)
+
+    def take(self, index: Array | slice) -> "Poses":
         return Poses(self.positions[index], self.orientations[index], self.datum)
 
     def rotate(self, vectors: Array) -> Array:

@@ -157,7 +157,8 @@ class TransformQueue:
         poses = batch.poses
         if batch.source.delay_s:
             stamps_s = batch.times_s + batch.source.delay_s
-            poses = self._delay_line(batch.source).delayed(stamps_s, poses, batch.platforms)
+            line = self._delay_line(batch.source)
+            poses = line.delayed(batch.source.delay_s, stamps_s, poses, batch.platforms)
         if frame != self.tf.root:
             link = self.tf.at(frame, batch.times_s)
             poses = link.translate(link.rotate(poses.positions))
@@ -165,7 +166,7 @@ class TransformQueue:
 
     def _delay_line(self, source: Source) -> DelayLine:
         key = (source.topic, source.delay_s)
-        return self._delay_lines.setdefault(key, DelayLine(source.delay_s))
+        return self._delay_lines.setdefault(key, DelayLine())
 
 
 def _timeout_s(source: Source) -> float:

@@ -52,12 +52,18 @@ class WindLookup:
             return None
         topic = source.wind.topic or source.topic
         wind = self.buffers[topic].at(times_s).positions
-        if topic in self.onboard:  # the true wind is the apparent one plus the vehicle's velocity
-            return poses.rotate(wind)[:, :2] + self._velocity(source, times_s, poses)
+        if topic in self.onboard:
+            return true_wind(wind, poses, self.poses.at(source, times_s - VELOCITY_WINDOW_S))
         return wind[:, :2]
 
-    def _velocity(self, source: Source, times_s: Array, poses: Poses) -> Array:
-        before = self.poses.at(source, times_s - VELOCITY_WINDOW_S).positions
-        if poses.datum:
-            return displacement(before, poses.positions) / VELOCITY_WINDOW_S
-        return (poses.positions - before)[:, :2] / VELOCITY_WINDOW_S
+
+def true_wind(apparent: Array, poses: Poses, before: Poses) -> Array:
+    """The apparent wind (N, 3), turned east and north, plus the vehicle's own velocity.
+
+    `before` are the poses VELOCITY_WINDOW_S earlier.
+    """
+    if poses.datum:
+        moved = displacement(before.positions, poses.positions)
+    else:
+        moved = (poses.positions - before.positions)[:, :2]
+    return poses.rotate(apparent)[:, :2] + moved / VELOCITY_WINDOW_S

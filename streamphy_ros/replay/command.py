@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Array
-from ..core.config import Config
+from ..core.config import Clock, Config
 from ..core.errors import StreamphyError
 from ..core.files import writing
 from ..core.readings import TIME_US
 from ..core.times import CALENDAR_FROM_S
+from ..datasets.bag.log import BagLog
 from ..datasets.bag.reader import files
-from ..datasets.recording import Log, open_log, read
+from ..datasets.recording import open_log, read
+from ..datasets.sources import Log, assigned
 from ..estimation.from_config import load_model
 from ..model.model import Model
 from .results import write_results
@@ -36,6 +38,8 @@ class Options:
     config: str | None = None
     value: list[str] = field(default_factory=list)
     position: str | None = None
+    time_zone: list[str] = field(default_factory=list)
+    clock_offset: list[str] = field(default_factory=list)
     every: float | None = None
     start: str | None = None
     end: str | None = None
@@ -54,9 +58,15 @@ def replay(paths: Sequence[Path], out: Path, options: Options) -> str:
         config.model = options.model
     if config.backend == "auto":  # building engines would take longer than the replay
         config.backend = "onnxruntime"
+    config.clocks = config.clocks + _clocks(options)
     model = load_model(config)
     with ExitStack() as stack, threadpool_limits(1):  # at these sizes BLAS threads only contend
         logs = [open_log(path, config, options.msg, stack) for path in paths]
+        track = _track(logs, config, options, stack)
+        if track:
+            options = replace(options, position=None)
+        opened = [*logs, track] if track else logs
+        _check_clocks(config.clocks, opened)
         if not options.value and not config.sources and not model:
             return "\n".join(
                 f"{log.path} has these to give --value:\n  " + "\n  ".join(log.mappable())
@@ -68,12 +78,12 @@ def replay(paths: Sequence[Path], out: Path, options: Options) -> str:
             )
         groups = {"": logs}  # by subfolder
         if options.separate:
-            groups = {f"{i + 1}_{log.path.stem}": [log] for i, log in enumerate(logs)}
-        inputs = [file for log in logs for file in files(log.path)]
+            groups = _missions(logs, config, model, options)
+        inputs = [file for log in opened for file in files(log.path)]
         inputs += [Path(name) for name in (options.config, options.truth) if name]
         with replacing_results(out, inputs) as scratch:
             results = {
-                name: _replay_together(group, config, model, scratch / name, options)
+                name: _replay_together(group, track, config, model, scratch / name, options)
                 for name, group in groups.items()
             }
             lines = [summary(metrics, out / name) for name, metrics in results.items()]
@@ -85,12 +95,55 @@ def replay(paths: Sequence[Path], out: Path, options: Options) -> str:
     return "\n".join(lines)
 
 
+def _clocks(options: Options) -> list[Clock]:
+    """From words such as UTC+2, or sensor.csv=UTC+2."""
+    clocks = []
+    for key, words in [("time_zone", options.time_zone), ("offset_s", options.clock_offset)]:
+        for word in words:
+            file, _, value = word.rpartition("=")
+            clocks.append(Clock.parse({"file": file, key: value}, f"'{word}'"))
+    return clocks
+
+
+def _check_clocks(clocks: list[Clock], logs: list[Log]) -> None:
+    for clock in clocks:
+        if clock.file and not any(log.path.match(clock.file) for log in logs):
+            raise StreamphyError(f"a clock is given for '{clock.file}', which is none of the logs")
+
+
+def _track(logs: list[Log], config: Config, options: Options, stack: ExitStack) -> Log | None:
+    """The log that --position names, unless it names a bag's topic or TF frame."""
+    if not options.position:
+        return None
+    path = Path(options.position)
+    bags = [log for log in logs if isinstance(log, BagLog)]
+    if bags and (not path.exists() or any(bag.has(options.position) for bag in bags)):
+        return None
+    same = [log for log in logs if log.path.resolve() == path.resolve()]
+    return same[0] if same else open_log(path, config, options.msg, stack)
+
+
+def _missions(
+    logs: list[Log], config: Config, model: Model | None, options: Options
+) -> dict[str, list[Log]]:
+    """By subfolder: each log that holds readings, with all that hold only tracks."""
+    inputs = assigned(logs, config, model, options.value, options.position)
+    tracks = [log for log, sources in inputs if not sources]
+    missions = [log for log in logs if log not in tracks]
+    return {f"{i + 1}_{log.path.stem}": [log, *tracks] for i, log in enumerate(missions)}
+
+
 def _replay_together(
-    logs: list[Log], config: Config, model: Model | None, out: Path, options: Options
+    logs: list[Log],
+    track: Log | None,
+    config: Config,
+    model: Model | None,
+    out: Path,
+    options: Options,
 ) -> dict[str, Any]:
     """Replay logs as one recording, and return its metrics."""
     crop = partial(_cropped, start=options.start, end=options.end)
-    recording = read(logs, config, model, options.value, options.position, crop)
+    recording = read(logs, config, model, options.value, options.position, crop, track)
     truth = read_truth(options.truth, logs, recording) if options.truth else []
     out.mkdir(exist_ok=True)
     names = ", ".join(variable.name for variable in recording.georeferencer.variables)

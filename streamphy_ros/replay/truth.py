@@ -13,7 +13,8 @@ from ..core.grid import Grid
 from ..core.readings import CHANNEL, TIME_US, VALUE, X
 from ..datasets import gridded
 from ..datasets.bag.log import BagLog
-from ..datasets.recording import Log, Recording
+from ..datasets.recording import Recording
+from ..datasets.sources import Log
 from ..evaluation.episodes import Frame
 from .maps import Maps, shown_frames
 

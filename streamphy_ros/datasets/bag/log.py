@@ -13,9 +13,11 @@ from tqdm import tqdm
 from ...core.arrays import Array
 from ...core.config import Source
 from ...core.errors import StreamphyError
+from ...core.times import CALENDAR_FROM_S
 from ...inputs import messages, pointcloud
 from ...inputs.georeference import Georeferencer
 from ...inputs.message_sync import READINGS, TF, TF_STATIC, MessageSynchronizer
+from ..track import ATTITUDE, HEIGHT, POSITION, Track, attitudes, vectors
 from .reader import BagReader
 
 DRAIN_EVERY = 2000  # messages
@@ -30,7 +32,7 @@ SKIPPED_TYPES = (
     "ParameterEvent",
 )
 PLAIN_NAMES = ("data", "raw", "value")
-HEIGHT = re.compile(r"(^|\.)(z|alt|altitude|altitude_msl_m|hgt|height|depth)$")
+HEIGHT_FIELD = re.compile(r"(^|\.)(z|alt|altitude|altitude_msl_m|hgt|height|depth)$")
 
 
 class BagLog:
@@ -76,6 +78,9 @@ class BagLog:
         namespace = "" if name.startswith("/") else "(.*/)?"
         pattern = namespace + re.escape(name) + r"(_v\d+)?"
         return [topic for topic in self.types if re.fullmatch(pattern, topic)]
+
+    def has(self, value: str) -> bool:
+        return bool(self._matches(value.partition(".")[0]))
 
     def topic(self, name: str) -> str:
         """The bag's topic of that name, with or without its namespace or a PX4 version suffix."""
@@ -148,8 +153,31 @@ class BagLog:
             f"{self.path} has no position topic; give --position tf:FRAME, or a `mooring` in --config"
         )
 
+    def track(self, source: Source, middle_s: float | None) -> Track:
+        """The poses of a position topic, for a source in another log."""
+        topic = self.topic(source.position or self._position())
+        times_s = []
+        poses = []
+        for connection, arrival_ns, data in self.reader.messages([topic]):
+            message = self.reader.decode(connection, data)
+            stamp_s = messages.stamp(message)
+            times_s.append(stamp_s if stamp_s > CALENDAR_FROM_S else arrival_ns / 1e9)
+            poses.append(messages.pose(message) or messages.Pose(messages.NO_POSITION))
+        datum = max(pose.datum for pose in poses)
+        positions = np.array(
+            [p.position if p.datum == datum else messages.NO_POSITION for p in poses]
+        )
+        orientations = np.array([pose.orientation for pose in poses])
+        quantities = {
+            POSITION: vectors(positions[:, 0], positions[:, 1], datum=datum),
+            HEIGHT: vectors(positions[:, 2]),
+            ATTITUDE: attitudes(orientations),
+        }
+        self.notes.append(f"{self.path.name}: position from {topic}")
+        return Track.of(self.path.name, np.array(times_s), quantities)
+
     def maps_height(self, sources: list[Source]) -> bool:
-        return any(HEIGHT.search(field) for source in sources for field in source.fields)
+        return any(HEIGHT_FIELD.search(field) for source in sources for field in source.fields)
 
     def rows(self, sources: list[Source], georeferencer: Georeferencer) -> Iterator[Array]:
         config = georeferencer.config.model_copy(update={"sources": sources})

@@ -1,1 +1,1 @@
-"""Tables with a reading in each row, from delimited text or from NetCDF."""
+"""Logs that are no bags. Each format gives a sheet of columns, and one path makes readings of it."""

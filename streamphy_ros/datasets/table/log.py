@@ -1,199 +1,168 @@
-"""Readings from a table, whether it came from text or from NetCDF."""
+"""Readings from a sheet, placed by its own positions or by the tracks of other logs."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import pandas as pd
-from tqdm import tqdm
 
-from ...core import units
 from ...core.arrays import Array
-from ...core.config import Config, Source, Wind
-from ...core.errors import StreamphyError, file_errors
-from ...inputs import messages
-from ...inputs.delay import DelayLine
-from ...inputs.georeference import Georeferencer, Measurements, stationary_poses
-from ...inputs.pose_buffer import Poses
-from . import cells, columns
-from .delimited import TextTable
-from .netcdf import PointTable
+from ...core.config import Config, Source
+from ...core.errors import StreamphyError
+from ...core.times import CALENDAR_FROM_S, DAY_S
+from ...inputs.georeference import Georeferencer, Measurements
+from ..track import Join, Track, is_stationary
+from . import columns
+from .cells import finite
+from .excerpt import Excerpt, named_columns
+from .formats import open_sheet, reading
 
-# NDBC marks missing values with nines, and how many depends on the column.
-NDBC_MISSING = {
-    99.0: ("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "TIDE", "PTDY"),
-    999.0: ("WDIR", "WD", "MWD", "ATMP", "WTMP", "DEWP"),
-    9999.0: ("PRES", "BAR"),
-}
+BATCH_ROWS = 16_384  # few enough to stay in the processor's cache
 
 
-def _delayed(delay_s: float, stamps_s: Array, poses: Poses, platforms: Array | None) -> Poses:
-    line = DelayLine(delay_s)
-    line.record(stamps_s, poses, platforms)
-    return line.delayed(stamps_s, poses, platforms)
+class TrackLog(Protocol):
+    """A log that may say where a source in another log was."""
+
+    def has(self, value: str) -> bool: ...
+
+    def track(self, source: Source, middle_s: float | None) -> Track | None: ...
 
 
 class TableLog:
-    """A table's columns as sources, and its rows as readings."""
+    """A sheet's columns as sources, and its rows as readings or as a track."""
 
     def __init__(self, path: Path, config: Config) -> None:
         self.path = path
         self.config = config
         self.notes = list[str]()
-        with file_errors(path, "CSV"):
-            netcdf = path.suffix.lower() in (".nc", ".nc4", ".cdf", ".netcdf")
-            self.table = PointTable(path) if netcdf else TextTable.open(path, config.table)
+        self.sheet = open_sheet(path, config.table)
+
+    def has(self, value: str) -> bool:
+        return bool(columns.matches(self.sheet.columns, value))
 
     def mappable(self) -> list[str]:
-        taken = columns.roles(self.table.columns, Source().columns, [], self.path)
-        used = {name for role, name in taken.items() if role not in ("z", "depth")}
-        return [name for name in self.table.columns if name not in used]
+        roles = columns.roles(self.sheet, {}, [])
+        labelling = ("time", "date", "platform", "lat", "lon", "x", "y", *columns.DATE_PARTS)
+        used = [roles.get(role) for role in labelling]
+        return [name for name in self.sheet.columns if name not in used]
 
     def sources(self, values: list[str], position: str | None) -> list[Source]:
-        return [Source(field=value) for value in values]
+        return [Source(field=value, position=position) for value in values]
 
     def completed(self, source: Source) -> Source:
         """A source with the units that its column states, which tell whether it is a direction."""
         if source.units or not source.field or len(source.fields) > 1:
             return source
-        column = columns.find(self.table.columns, source.fields[0], self.path)
-        return source.model_copy(update={"units": self.table.units.get(column) or None})
+        with reading(self.path):
+            column = columns.find(self.sheet.columns, source.fields[0])
+        return source.model_copy(update={"units": self.sheet.units[column] or None})
 
-    def rows(self, sources: list[Source], georeferencer: Georeferencer) -> Iterator[Array]:
-        for source in sources:
-            with file_errors(self.path, "CSV"):
-                yield from self._source_rows(source, georeferencer)
+    def track(self, source: Source, middle_s: float | None) -> Track | None:
+        """Its positions, if any, for a source in another log whose times lie around `middle_s`."""
+        named = {role: name for role, name in named_columns(source).items() if self.has(name)}
+        with reading(self.path):
+            excerpt = Excerpt.of(self.path.name, self.sheet, source, [], named, self.config.table)
+            excerpt = excerpt.in_utc(self.config.clock(self.path, has_readings=False), middle_s)
+        if not (excerpt.times and excerpt.is_placed):
+            return None
+        self.notes.append(f"{self.path.name}: {', '.join(excerpt.described())}")
+        return excerpt.track
 
-    def _source_rows(self, source: Source, georeferencer: Georeferencer) -> Iterator[Array]:
+    def rows(
+        self,
+        sources: list[Source],
+        georeferencer: Georeferencer,
+        logs: Sequence[TrackLog],
+        chosen: TrackLog | None,
+    ) -> Iterator[Array]:
+        """Placed by the `chosen` log; or else by the sheet, or by other `logs` where it cannot."""
         default = georeferencer.variables.names[0]
-        fields = {
-            field: columns.find(self.table.columns, field or default, self.path)
-            for field in source.fields
-        }
-        roles = self._roles(source, list(fields.values()))
-        wanted = list(dict.fromkeys([*fields.values(), *roles.values()]))
-        chunks = self.table.chunks(wanted)
-        if source.delay_s and (blocks := list(chunks)):  # a delay reaches across chunks
-            has_line_numbers = isinstance(self.table, TextTable)
-            chunks = iter([pd.concat(blocks, ignore_index=not has_line_numbers)])
-        for chunk in tqdm(chunks, self.path.name, unit=" blocks", disable=None, leave=False):
-            try:
-                yield from map(georeferencer.rows, self._batches(source, chunk, fields, roles))
-            except StreamphyError as error:
-                raise StreamphyError(f"{self.path}: {error}") from None
+        for source in sources:
+            for batch in self.measurements(source, default, georeferencer.rejected, logs, chosen):
+                with reading(self.path):
+                    for start in range(0, len(batch.values), BATCH_ROWS):
+                        yield georeferencer.rows(batch.take(slice(start, start + BATCH_ROWS)))
 
-    def _roles(self, source: Source, values: list[str]) -> dict[str, str]:
-        names = self.table.columns
-        roles = columns.roles(names, source.columns, values, self.path)
-        if "time" not in roles and "year" not in roles:
-            raise StreamphyError(
-                f"{self.path} has no time column among {', '.join(names)}; name it under "
-                "`columns.time` of a source in --config"
-            )
-        if source.mooring or source.fixed:
-            for role in ("lat", "lon", "x", "y"):
-                roles.pop(role, None)
-        elif "lat" not in roles and not ("x" in roles and "y" in roles):
-            raise StreamphyError(
-                f"{self.path} has no position (lat and lon, or x and y); name those columns, or give "
-                f"`sources: [{{field: {values[0]}, mooring: [LAT, LON]}}]`, in --config"
-            )
-        if source.wind:
-            roles |= self._wind_roles(source.wind)
-        if "sigma" in names and "sigma" not in values:
-            roles["sigma"] = "sigma"
-        listed = ", ".join(f"{role} from '{name}'" for role, name in roles.items())
-        self.notes.append(f"{self.path.name}: {listed}")
-        return roles
+    def measurements(
+        self,
+        source: Source,
+        default: str,
+        rejected: Counter[str],
+        logs: Sequence[TrackLog] = (),
+        chosen: TrackLog | None = None,
+    ) -> list[Measurements]:
+        """One batch for each of the source's fields. An unnamed field is the column `default`."""
+        fields = [field or default for field in source.fields]
+        # A log with the same column is another sensor's, perhaps on another vehicle.
+        others = [chosen] if chosen else [log for log in logs if not log.has(fields[0])]
+        clock = self.config.clock(self.path)
+        with reading(self.path):
+            names = [columns.find(self.sheet.columns, field) for field in fields]
+            named = {
+                role: name
+                for role, name in named_columns(source).items()
+                if self.has(name) or not any(log.has(name) for log in others)
+            }
+            own = Excerpt.of(self.path.name, self.sheet, source, names, named, self.config.table)
+            middle_s = _middle_s([own.in_utc(clock).track]) if others else None
+        tracks = []
+        if not is_stationary(source) and (chosen or not own.is_placed):
+            tracks = [track for log in others if (track := log.track(source, middle_s))]
+        with reading(self.path):
+            if not tracks and (chosen or not (own.is_placed or is_stationary(source))):
+                raise StreamphyError(_why_unplaced(own, names[0], bool(others), bool(chosen)))
+            if not own.times:
+                own.check_static(source, bool(tracks))
+            own = own.in_utc(clock, _middle_s(tracks))
+            pairs = zip(source.fields, names, strict=True)
+            batches = [_batch(source, *pair, own, tracks, rejected) for pair in pairs]
+        taken = [*(f"value from '{name}'" for name in names), *own.described(bool(tracks))]
+        self.notes.append(f"{self.path.name}: {', '.join(taken)}")
+        if not own.times:
+            self.notes.append(f"{self.path.name} has no time column, so it is a static field.")
+        return batches
 
-    def _wind_roles(self, wind: Wind) -> dict[str, str]:
-        given = wind.model_dump(include={"speed", "direction", "x", "y"}, exclude_none=True)
-        if wind.onboard or set(given) not in ({"speed", "direction"}, {"x", "y"}):
-            raise StreamphyError(
-                "in a table, `wind` needs the true wind's speed and direction, or x and y"
-            )
-        return {
-            f"wind {key}": columns.find(self.table.columns, name, self.path)
-            for key, name in given.items()
-        }
 
-    def _numbers(self, chunk: pd.DataFrame, name: str) -> Array:
-        values = cells.numbers(chunk[name], self.config.table, self.table.separator)
-        if {"MM", "DD", "hh"} <= set(self.table.columns):
-            for marker, names in NDBC_MISSING.items():
-                if name in names:
-                    values[values == marker] = np.nan
-        return values
+def _why_unplaced(own: Excerpt, value: str, has_others: bool, chosen: bool) -> str:
+    if chosen:
+        return (
+            "--position needs a log with times and fixes, and a source that is not moored or fixed"
+        )
+    cause = "there is no position (lat and lon, or x and y)"
+    if own.cells.taken.keys() & {"lat", "x"}:
+        cause = "no row has a fix"
+    return (
+        f"{cause}{', and no other log has a track for it' * has_others}; give the flight log with "
+        "--position, or in --config name those `columns` or give "
+        f"`sources: [{{field: {value}, mooring: [LAT, LON]}}]`"
+    )
 
-    def _metres(self, chunk: pd.DataFrame, name: str) -> Array:
-        values = self._numbers(chunk, name)
-        given = self.table.units.get(name, "")
-        if not units.known(given) or given == "1":
-            return values
-        factor, _ = units.conversion(given, "m")
-        return values * factor
 
-    def _stamps_s(self, chunk: pd.DataFrame, roles: dict[str, str]) -> Array:
-        if "year" in roles:
-            parts = [part for part in columns.DATE_PARTS if part in roles]
-            return cells.assembled({part: self._numbers(chunk, roles[part]) for part in parts})
-        column = chunk[roles["time"]]
-        if "date" in roles and column.astype(str).str.fullmatch(cells.CLOCK).any():
-            column = (chunk[roles["date"]] + " " + column).str.strip().rename(roles["time"])
-        given = self.table.units.get(roles["time"], "")
-        return cells.times(column, given, self.config.table, self.table.separator)
+def _batch(
+    source: Source, field: str, name: str, own: Excerpt, tracks: list[Track], rejected: Counter[str]
+) -> Measurements:
+    cells = own.cells
+    values = cells.measured(name)
+    # An empty cell is no reading: sensors of different rates often share a table.
+    present = np.isfinite(values)
+    timed = np.isfinite(own.track.stamps_s)
+    rejected["bad_value"] += int(np.count_nonzero(np.isinf(values) & timed))
+    rejected["bad_time"] += int(np.count_nonzero(present & ~timed))
+    rows = np.flatnonzero(present & timed)
+    times_s = own.track.stamps_s[rows] - source.delay_s
+    poses, wind = Join(source, own.track, rows, tracks).poses_and_wind()
+    sigma = finite(cells.numbers(cells.take("sigma")))[rows] if "sigma" in cells.roles else 0.0
+    units = cells.sheet.units[name]
+    platforms = own.track.platforms_of(rows)
+    batch = Measurements(source, field, times_s, values[rows], poses, sigma, units, platforms, wind)
+    if np.all(times_s[1:] >= times_s[:-1]):
+        return batch
+    return batch.take(np.argsort(times_s, kind="stable"))  # the first anchors the map frame
 
-    def _poses(self, source: Source, chunk: pd.DataFrame, roles: dict[str, str]) -> Poses:
-        poses = stationary_poses(source, len(chunk)) or self._horizontal_poses(chunk, roles)
-        if "depth" in roles:
-            poses.positions[:, 2] = -self._metres(chunk, roles["depth"])
-        elif "z" in roles:
-            poses.positions[:, 2] = self._metres(chunk, roles["z"])
-        return poses
 
-    def _horizontal_poses(self, chunk: pd.DataFrame, roles: dict[str, str]) -> Poses:
-        if "lat" in roles:
-            x = self._numbers(chunk, roles["lon"])
-            y = self._numbers(chunk, roles["lat"])
-            datum = "sea_level"
-        else:
-            x = self._metres(chunk, roles["x"])
-            y = self._metres(chunk, roles["y"])
-            datum = ""
-        positions = np.column_stack([x, y, np.zeros(len(chunk))])
-        return Poses(positions, np.full((len(chunk), 4), np.nan), datum)
-
-    def _wind(self, chunk: pd.DataFrame, roles: dict[str, str]) -> Array | None:
-        if "wind speed" in roles:
-            speed = self._numbers(chunk, roles["wind speed"])
-            direction = self._numbers(chunk, roles["wind direction"])
-            return np.column_stack(messages.from_bearing(speed, direction))
-        if "wind x" in roles:
-            east = self._numbers(chunk, roles["wind x"])
-            north = self._numbers(chunk, roles["wind y"])
-            return np.column_stack([east, north])
-        return None
-
-    def _batches(
-        self, source: Source, chunk: pd.DataFrame, fields: dict[str, str], roles: dict[str, str]
-    ) -> Iterator[Measurements]:
-        stamps_s = self._stamps_s(chunk, roles)
-        times_s = stamps_s - source.delay_s
-        poses = self._poses(source, chunk, roles)
-        wind = self._wind(chunk, roles)
-        platforms = chunk[roles["platform"]].to_numpy(str) if "platform" in roles else None
-        if source.delay_s and not (source.mooring or source.fixed):
-            poses = _delayed(source.delay_s, stamps_s, poses, platforms)
-        if source.delay_s and wind is not None:
-            flow = Poses(np.column_stack([wind, np.zeros(len(chunk))]), poses.orientations)
-            wind = _delayed(source.delay_s, stamps_s, flow, platforms).positions[:, :2]
-        sigma = self._numbers(chunk, roles["sigma"]) if "sigma" in roles else np.zeros(len(chunk))
-        for field, name in fields.items():
-            values = self._numbers(chunk, name)
-            given = self.table.units.get(name, "")
-            batch = Measurements(
-                source, field, times_s, values, poses, sigma, given, platforms, wind
-            )
-            # An empty cell is no reading: sensors of different rates often share a table.
-            present = np.flatnonzero(np.isfinite(values))
-            yield batch.take(present[np.argsort(times_s[present], kind="stable")])
+def _middle_s(tracks: Sequence[Track]) -> float | None:
+    """The middle of tracks that are dated and last under a day, which can date a time of day."""
+    stamps_s = np.concatenate([np.empty(0), *(track.stamps_s for track in tracks)])
+    stamps_s = stamps_s[stamps_s > CALENDAR_FROM_S]
+    return float(np.median(stamps_s)) if len(stamps_s) and np.ptp(stamps_s) < DAY_S else None

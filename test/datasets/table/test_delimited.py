@@ -46,6 +46,14 @@ VARIANTS = {
     "newest first": "time,lat,lon,temp\n" + "\n".join(BODY.split()[::-1]),
     "repeated header and gaps": CLEAN + "time,lat,lon,temp\n2024-05-13T10:01:00Z,47.4,8.5,NA\n"
     "2024-05-13T10:01:01Z,47.4,8.5,-9999\n2024-05-13T1",
+    "numbers among the units": "time,lat,lon,temp,sal,turb\nUTC,degrees_north,degrees_east,C,1e-3,1\n"
+    + BODY,
+    "a line break in a heading": 'time,lat,lon,"temp\n（°C）"\n' + BODY,
+    "a line break in a note": "note,time,lat,lon,temp\n"
+    + '"calm,\nsunny"'
+    + re.sub("(?m)^2", ",2", BODY),
+    "warming up": "time,lat,lon,temp\n" + "2024-05-13T09:00:00Z,,,\n" * 9 + BODY,
+    "comments and a signature": CLEAN.replace("\n2", "\n# leg 1, 2\n2") + "hQEMA5x7/Qk\n" * 300,
     "another zone": dated(r"2024-05-13 12:00:\1+02:00"),
     "day first": dated(r"13/05/2024 10:00:\1"),
     "month first": dated(r"5/13/2024 10:00:\1 AM"),
