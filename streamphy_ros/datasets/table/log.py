@@ -58,6 +58,7 @@ class TableLog:
             column = columns.find(self.sheet.columns, source.fields[0])
         return source.model_copy(update={"units": self.sheet.units[column] or None})
 
+    @np.errstate(invalid="ignore")  # NumPy 1 warns of a remainder of NaN
     def track(self, source: Source, middle_s: float | None) -> Track | None:
         """Its positions, if any, for a source in another log whose times lie around `middle_s`."""
         named = {role: name for role, name in named_columns(source).items() if self.has(name)}
@@ -84,6 +85,7 @@ class TableLog:
                     for start in range(0, len(batch.values), BATCH_ROWS):
                         yield georeferencer.rows(batch.take(slice(start, start + BATCH_ROWS)))
 
+    @np.errstate(invalid="ignore")
     def measurements(
         self,
         source: Source,
