@@ -229,15 +229,11 @@ def write_report(
         },
     }
     provenance = [*metrics["versions"].items(), *metrics["sha256"].items()]
+    first_s, last_s = recording.rows[[0, -1], TIME_US] / 1e6
+    period = f" from {_label(first_s)} to {_label(last_s)}" if last_s else ""
     page = Template((HERE / "report.html").read_text("utf-8")).substitute(
         title=html.escape(title),
-        summary=_paragraphs(
-            [
-                f"{metrics['readings']:,} readings from "
-                f"{_label(recording.rows[0, TIME_US] / 1e6)} to "
-                f"{_label(recording.rows[-1, TIME_US] / 1e6)}."
-            ]
-        )
+        summary=_paragraphs([f"{metrics['readings']:,} readings{period}."])
         + _paragraphs(metrics["warnings"], "warning")
         + _paragraphs(metrics["verdicts"]),
         scores="".join(_scores(name, scores) for name, scores in metrics["variables"].items()),

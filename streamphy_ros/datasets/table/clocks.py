@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ...core.errors import StreamphyError
-from ...core.times import DAY_S
+from ...core.times import CALENDAR_FROM_S, DAY_S
 from . import columns, counts, dates
-from .cells import Cells, finite
+from .cells import Cells, finite, labels
 from .sheet import Sheet
 from .stamps import MAX_RESOLUTION_S, Stamps, once_set, refined
 
@@ -18,6 +18,7 @@ TIME_WORDS = {"time", "timestamp", "datetime", "clock", "utc", "doy", "julian"}
 SHORT_NAMES = ("t", "ts", "tsec", "tms", "sec", "ms")
 GPS_EPOCH_S = 315_964_800 - 18  # less the leap seconds, as they have been since 2017
 WEEK_S = 7 * DAY_S
+CLOCK_PARTS_S = {"hour": 3600, "minute": 60, "second": 1}
 ORDERS: dict[bool | None, str] = {True: "dmy", False: "mdy"}  # by `table.day_first`
 
 
@@ -25,7 +26,7 @@ def candidates(sheet: Sheet, roles: dict[str, str], values: list[str]) -> tuple[
     """The columns that may hold the time, and whether their names leave a doubt."""
     free = [name for name in sheet.columns if name not in values]
     names = columns.spelt_as("time", free)
-    if names or "hour" in roles:
+    if names or {"year", "hour"} <= set(roles):
         return names, False
     if "t" in free:
         return ["t"], False
@@ -41,8 +42,11 @@ def read(cells: Cells, names: list[str], doubtful: bool) -> Stamps | None:
     dated = _attempt(errors, _days, cells)
     days = dated if dated and dated.dated and not np.nansum(dated.seconds % DAY_S) else None
     whole = [name for name in names if name not in fractions]
-    clocks = [_attempt(errors, _on_days, cells, name, days, doubtful) for name in whole]
-    found = [stamps for stamps in [*clocks, _gps_time(cells), None if days else dated] if stamps]
+    clocks = [_attempt(errors, _column, cells, name, days is not None) for name in whole]
+    found = [stamps for stamps in clocks if stamps and not (doubtful and _goes_up_and_down(stamps))]
+    found += filter(None, [_clock_parts(cells), _gps_time(cells), None if days else dated])
+    found.sort(key=lambda stamps: stamps.rank, reverse=True)  # which the dates then leave tied
+    found = [_on_days(stamps, days) for stamps in found] if days else found
     best = max(found, key=lambda stamps: stamps.rank, default=None)
     if errors and not (best and best.dated):
         raise errors[0]
@@ -77,26 +81,55 @@ def _with_fraction(stamps: Stamps, cells: Cells, name: str) -> Stamps:
 
 
 def _days(cells: Cells) -> Stamps | None:
-    """From a column of dates, or columns of year, month and day. They may hold the time as well."""
-    if "year" in cells.roles:
-        names = {part: cells.roles[part] for part in columns.DATE_PARTS if part in cells.roles}
-        parts = pd.DataFrame({part: finite(cells.numbers(name)) for part, name in names.items()})
-        parts["year"] = dates.full_year(parts["year"].to_numpy())
-        seconds = dates.unix_s(pd.to_datetime(parts, errors="coerce"))
-        origin = ", ".join(f"'{name}'" for name in names.values())
-        return Stamps(seconds, origin, dated=True, zone=cells.sheet.time_zone)
-    return _column(cells, cells.roles["date"]) if "date" in cells.roles else None
+    """From columns of year, month and day, or from one of dates, which may hold the time too."""
+    if "year" not in cells.roles:
+        return _column(cells, cells.roles["date"]) if "date" in cells.roles else None
+    parts, origin = _parts(cells, ("year", "month", "day"))
+    parts["year"] = dates.full_year(parts["year"].to_numpy())
+    seconds = dates.unix_s(pd.to_datetime(parts, errors="coerce"))
+    return Stamps(seconds, origin, dated=True, zone=_zone(cells, ""))
 
 
-def _on_days(cells: Cells, name: str, days: Stamps | None, doubtful: bool) -> Stamps | None:
-    """A column's times, with the dates that stand beside them."""
-    stamps = _column(cells, name, has_days=days is not None)
-    if doubtful and not (stamps.dated or stamps.of_day):
-        steps_s = np.diff(stamps.seconds[np.isfinite(stamps.seconds)])
-        if abs(np.sign(steps_s).sum()) <= np.count_nonzero(steps_s) / 2:
-            return None  # it goes up and down, as a temperature or a travel time does
-    if days is None or stamps.dated:
-        return stamps
+def _clock_parts(cells: Cells) -> Stamps | None:
+    if "hour" not in cells.roles:
+        return None
+    parts, origin = _parts(cells, tuple(CLOCK_PARTS_S))
+    seconds = parts.to_numpy() @ [CLOCK_PARTS_S[part] for part in parts]
+    return Stamps(seconds, origin, of_day=True)
+
+
+def _parts(cells: Cells, roles: tuple[str, ...]) -> tuple[pd.DataFrame, str]:
+    names = {role: cells.roles[role] for role in roles if role in cells.roles}
+    parts = pd.DataFrame({role: finite(cells.numbers(name)) for role, name in names.items()})
+    return parts, ", ".join(f"'{name}'" for name in names.values())
+
+
+def _zone(cells: Cells, heading: str) -> str:
+    """As a heading, a column of its own or the title states it."""
+    named = (
+        set(labels(cells.frame[cells.roles["zone"]], lower=False))
+        if "zone" in cells.roles
+        else set()
+    )
+    return (
+        dates.stated_zone(heading) or " or ".join(sorted(named - {""})[:2]) or cells.sheet.time_zone
+    )
+
+
+def _goes_up_and_down(stamps: Stamps) -> bool:
+    """As a temperature or a travel time does, and a clock does not."""
+    steps_s = np.diff(stamps.seconds[np.isfinite(stamps.seconds)])
+    is_count = not (stamps.dated or stamps.of_day)
+    return is_count and abs(np.sign(steps_s).sum()) <= np.count_nonzero(steps_s) / 2
+
+
+def _on_days(stamps: Stamps, days: Stamps) -> Stamps:
+    """Times with the dates that stand beside them."""
+    if stamps.dated:
+        # Spreadsheets and databases put a bare time of day on their own first day.
+        if not np.any(days.seconds > CALENDAR_FROM_S) or np.any(stamps.seconds > DAY_S):
+            return stamps
+        stamps = replace(stamps, seconds=stamps.seconds % DAY_S, of_day=True)
     days_s = pd.Series(days.seconds).ffill().to_numpy()
     steps_s = np.diff(stamps.seconds)[np.diff(days_s) > 0]
     runs_on = np.any(stamps.seconds > DAY_S) or np.all(steps_s < MAX_RESOLUTION_S)
@@ -121,7 +154,7 @@ def _column(cells: Cells, name: str, has_days: bool = False) -> Stamps:
     if column.dtype.kind == "M":
         return Stamps(dates.unix_s(column), f"'{name}'", dated=True, zone="UTC")
     heading = cells.heading(name)
-    zone = dates.stated_zone(heading) or cells.sheet.time_zone
+    zone = _zone(cells, heading)
     order = ORDERS.get(cells.settings.day_first) or dates.stated_order(heading)
     some = cells.present(dates.sample(column))
     if column.dtype.kind in "fiu" or some.empty or some.str.fullmatch(NUMBER).mean() > 0.5:

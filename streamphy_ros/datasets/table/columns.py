@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...core.errors import StreamphyError
 from ...core.units import known
@@ -27,6 +27,7 @@ ROLES = {
         TICKS,
     ),
     "date": ("date datum fecha", "(utc|gmt|local)?"),
+    "zone": ("timezone tz", ""),
     "fraction": ("nanoseconds nanosec nsecs fractsec", ""),
     "gps_week": ("gwk gpsweek", ""),
     "gps_ms": ("gms", ""),
@@ -147,13 +148,17 @@ def _usual_roles(columns: Sequence[str]) -> dict[str, str]:
     # Elsewhere a plain "Status" is as likely to be the sensor's.
     if "NSats" in columns and "Status" in columns:
         found["fix"] = "Status"
-    parts = _date_parts(columns)
-    return found | parts if {"year", "month", "day"} <= set(parts) else found
+    parts = _date_parts(columns, DATE_PARTS)
+    if {"year", "month", "day"} <= set(parts):
+        return found | parts
+    clock = _date_parts(columns, ("hour", "minute", "second"))
+    return found | clock if "hour" in clock and ("minute" in clock or "date" in found) else found
 
 
-def _date_parts(columns: Sequence[str]) -> dict[str, str]:
+def _date_parts(columns: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
     parts: dict[str, str] = {}
-    for part, names in DATE_PARTS.items():
+    for part in wanted:
+        names = DATE_PARTS[part]
         unused = [column for column in columns if column not in parts.values()]
         exact = [name for name in names if name in unused]
         any_case = [column for name in names for column in unused if column.lower() == name]

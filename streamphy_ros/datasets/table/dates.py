@@ -1,6 +1,7 @@
 """Dates, times of day and time zones, as people and instruments write them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -34,9 +35,11 @@ HEAD = r"^(?P<before>.*?)T?(?:(?P<hour>\d{1,3}):)?$"
 TAIL = (
     r"^(?P<minute>\d\d?)(?::(?P<second>\d\d?))?(?:[.,:](?P<fraction>\d+))?\s*"
     r"(?:(?P<half>[AaPp])\.?[Mm]\b\.?)?\s*"
-    rf"(?P<zone>(?:UTC|GMT)?\s*[-+]\d\d?:?(?:\d\d)?|(?:{ZONE_NAMES})\b)?(?:\s*\(.*\)|\s*UTC)?"
+    rf"(?P<zone>(?:UTC|GMT)?\s*[-+]\d\d?:?(?:\d\d)?|(?:{ZONE_NAMES}|(?!OCT)[A-Z]{{2,4}}T|\w+/[A-Z][\w/]+)\b)?"
+    r"(?:\s*\(.*\)|(?<=\d)\s*[A-Z]{3,4}$)?"
     r"(?P<after>.*)$"
 )
+DOTTED_CLOCK = r"(?<=\d)[\s_T](\d\d?)[.-]?(\d\d)[.-]?(\d\d)(?!\d)"
 ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?"
 ISO_CLOCK = r"\d\d:\d\d:\d\d(\.\d+)?"
 NUMERIC_DAY = re.compile(r"(?:[^\W\d]+\W+)?(\d{1,4})([/.-]) ?(\d\d?)\2 ?(\d{1,4})[\s,._-]*")
@@ -74,23 +77,24 @@ def stated_order(heading: str) -> str:
     return order if order in ("dmy", "mdy", "ymd") else ""
 
 
-def time_zone(name: str) -> tzinfo:
+def time_zone(name: str) -> tzinfo | None:
     """From an offset such as UTC+2, an abbreviation, or a name such as Europe/Zurich."""
     if name.upper() in ABBREVIATIONS:
         return timezone(timedelta(hours=ABBREVIATIONS[name.upper()]))
-    try:
+    with suppress(KeyError, ValueError, OSError):
         if offset := re.fullmatch(OFFSET, name.upper()):
             size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
             return timezone(-size if offset[1] == "-" else size)
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise StreamphyError(
-            f"'{name}' names no one time zone; give --time-zone as Europe/Zurich or UTC+2"
-        ) from None
+    return None
 
 
 def to_utc(seconds: Array, name: str) -> Array:
     zone = time_zone(name)
+    if zone is None:
+        raise StreamphyError(
+            f"'{name}' names no one time zone; give --time-zone as Europe/Zurich or UTC+2"
+        )
     if isinstance(zone, timezone):
         return seconds - zone.utcoffset(None).total_seconds()
     known = np.isfinite(seconds)
@@ -124,8 +128,8 @@ def read_iso(cells: pd.Series) -> Written | None:
 def read_text(cells: pd.Series, heading: str, order: str) -> Written:
     """Any other way of writing them. NaN where a cell is no time."""
     text = cells.fillna("").astype(str)
-    if not sample(cells).str.contains(":").any():  # as in 31.5.2024 14.00.00
-        text = text.str.replace(r"(?<=\s)(\d\d?)[.-](\d\d)[.-](\d\d)\b", r"\1:\2:\3", regex=True)
+    if not sample(cells).str.contains(":").any():  # as in 31.5.2024 14.00.00, or 20240531_140000
+        text = text.str.replace(DOTTED_CLOCK, r" \1:\2:\3", regex=True)
     strings = text.tolist()
     cuts = [string.find(":") + 1 or len(string) for string in strings]
     heads, head = _extracted([s[:cut] for s, cut in zip(strings, cuts, strict=True)], HEAD)
@@ -142,7 +146,7 @@ def read_text(cells: pd.Series, heading: str, order: str) -> Written:
     else:
         written = Written(np.where(has_day, np.nan, clock_s), dated=False)
     codes, zones = pd.factorize(tails["zone"])
-    if unclear := [zone for zone in zones if zone in AMBIGUOUS]:
+    if unclear := [zone for zone in zones if not isinstance(time_zone(zone), timezone)]:
         return replace(written, zone=unclear[0])
     offsets_s = np.array([*(to_utc(np.zeros(1), zone)[0] for zone in zones), 0])
     seconds = written.seconds + offsets_s[codes][tail]

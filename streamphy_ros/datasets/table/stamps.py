@@ -39,7 +39,7 @@ class Stamps:
             days = np.round((middle_s - np.nanmedian(stamps.seconds)) / DAY_S)
             return replace(stamps, seconds=stamps.seconds + DAY_S * days)
         zone = self.zone
-        if clock.time_zone and zone in ("", *dates.AMBIGUOUS):
+        if clock.time_zone and not dates.time_zone(zone):
             zone = clock.time_zone
         seconds = dates.to_utc(self.seconds, zone) if self.dated and zone else self.seconds
         how = (zone or "taken as UTC") if self.dated else "no date"

@@ -60,6 +60,17 @@ TIMES = {
         "CUSTOM.updateTime": written("%I:%M:%S.00 %p"),
     },
     "parts and a clock": {"year": 2024, "month": 5, "day": 21, "time": written("%T")},
+    "a date and parts": {
+        "date": "2024-05-21",
+        "hh": DATES.dt.hour,
+        "mm": DATES.dt.minute,
+        "ss": DATES.dt.second,
+    },
+    "a database's time of day": {"date": "2024-05-21 00:00:00", "time": written("1899-12-30 %T")},
+    "a column of zones": {"time": written("%F %T", 2), "timezone": "Europe/Zurich"},
+    "an offset and its name": {"time": written("%F %T -0700 PDT", -7)},
+    "a place in each cell": {"time": written("%F %T Europe/Zurich", 2)},
+    "as in a file's name": {"time": written("%Y%m%d_%H%M%S")},
     "an unusual name": {"Analyzer Time": DATES},
     "counted from a date": {"time (hours since 2024-05-21 13:59:30)": STEPS / 3600},
 }
@@ -68,6 +79,12 @@ TIMES = {
 @pytest.mark.parametrize("name", TIMES)
 def test_times(tmp_path, name):
     assert_flight(recording(saved(tmp_path, timed(TIMES[name]))))
+
+
+def test_a_stated_zone_settles_an_unclear_one_and_yields_to_a_clear_one(tmp_path):
+    for cells in (written("%F %T BST", 1), written("%F %T+02:00", 2)):
+        path = saved(tmp_path, timed({"time": cells}))
+        assert_flight(recording(path, clocks=[{"time_zone": "Europe/London"}]))
 
 
 def test_the_date_order_in_a_heading(tmp_path):
