@@ -107,7 +107,9 @@ class _Budget:
         return cls(FOLD_READINGS, latest=False)
 
     def select(self, rows: Array) -> Array:
-        return rows[-self.count :] if self.latest else thinned(rows, self.count)
+        if self.latest and len(rows):  # whole frames, since a part of one is a strip in x
+            rows = rows[rows[:, TIME_US] >= rows[-self.count :][0, TIME_US]]
+        return thinned(rows, self.count)
 
 
 def left_out(

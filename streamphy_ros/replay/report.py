@@ -16,6 +16,7 @@ from ..core.grid import Grid
 from ..core.readings import CHANNEL, SOURCE, TIME_US, X, Y
 from ..core.times import CALENDAR_FROM_S
 from ..datasets.recording import Recording
+from ..inputs.projected_frame import ProjectedFrame
 from ..outputs import rendering
 from .maps import Maps, shown_frames
 
@@ -186,11 +187,9 @@ def _pictures(
         )
     rows = rows[:: 1 + len(rows) // MAX_TRACK_POINTS]
     vehicle = np.unique(rows[:, SOURCE], return_inverse=True)[1]
-    offset = (
-        recording.georeferencer.map_frame.origin[2]
-        if recording.georeferencer.map_frame.origin and not grid.geographic
-        else 0
-    )
+    map_frame = recording.georeferencer.map_frame
+    absolute = grid.geographic or isinstance(map_frame, ProjectedFrame)
+    offset = map_frame.origin[2] if map_frame.origin and not absolute else 0
     typical = np.median(rows[:, Y + 1])
     return {
         "name": variable.name,

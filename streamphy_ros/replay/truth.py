@@ -60,7 +60,8 @@ def _from_file(name: str, recording: Recording) -> Iterator[Frame]:
             f"{name} must hold one {dims}-D run, like the map; select it, or set `dims`"
         )
     positions = np.pad(fields.grid.points, [(0, 0), (0, 3 - dims)])
-    if fields.grid.geographic and map_frame.on_earth:
+    if fields.earth_points is not None and map_frame.on_earth:
+        positions[:, :dims] = fields.earth_points
         positions = map_frame.to_domain(map_frame.from_earth(positions))
     times_s = fields.times
     first_s, last_s = recording.rows[[0, -1], TIME_US] / 1e6
