@@ -1,4 +1,4 @@
-"""One faulty sensor among ten moving ones, with no model: RMSE over a mission's last 100 s."""
+"""One faulty sensor among ten moving ones, with no model: RMSE early and late in a mission."""
 
 import numpy as np
 
@@ -31,11 +31,12 @@ def error(fault, seed):
         if time >= 50 and time % 10 == 9:
             truth = field(estimator.grid.points, time)
             squares.append((estimator.field().mean.ravel() - truth) ** 2)
-    return np.sqrt(np.mean(squares))
+    return [np.sqrt(np.mean(half)) for half in np.split(np.array(squares), 2)]
 
 
 if __name__ == "__main__":
     errors = {
-        name: np.mean([error(f, seed) for seed in range(4, 12)]) for name, f in FAULTS.items()
+        name: np.mean([error(f, seed) for seed in range(12, 20)], 0) for name, f in FAULTS.items()
     }
-    table(["Fault", "RMSE", "Ratio"], ([k, e, e / errors["none"]] for k, e in errors.items()))
+    header = ["Fault", "RMSE, 50–100 s", "100–150 s", "Ratio, 50–100 s", "100–150 s"]
+    table(header, ([name, *e, *e / errors["none"]] for name, e in errors.items()))

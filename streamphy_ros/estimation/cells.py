@@ -51,6 +51,11 @@ def from_rows(rows: Array, anchor_us: float) -> Array:
     return cells
 
 
+def by_track(cells: Array) -> Array:
+    """One source's cells after another's, each still in order of time."""
+    return cells[np.argsort(cells[:, SOURCE], kind="stable")]
+
+
 def lattice_groups(coordinates: Array) -> Array:
     """Number points (N, up to 5) by the unit cube that each lies in."""
     corners = np.floor(coordinates).astype("i8").view("u8")

@@ -4,13 +4,14 @@ A sensor that no other has checked is believed, however much it differs from the
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from ..core.arrays import Array
 from ..core.readings import ANONYMOUS, POSITION, SOURCE, VALUE, X, Y
-from .cells import TIME_S, extent, lattice_groups
+from .cells import TIME_S, VARIANCE, by_track, extent, lattice_groups
 
 LATEST = 6000  # cells that are compared, so that a sensor can fail and recover
 NEIGHBOURS = 10
@@ -24,7 +25,28 @@ ROAMING_DISTRICTS = 5  # shared with others, in the latest quarter of the period
 MIN_WITNESSES = 2  # other sources; between just two, there is no telling which is wrong
 FAULT_RATIO = 4  # of a faulty sensor's usual discrepancy to that among the others
 GROSS = 0.5  # of the field's standard deviation; a smaller discrepancy does little harm
-STEADY = 0.3  # a discrepancy that varies by less than this share of itself is an offset
+STEADY = 0.3  # a discrepancy that strays from a line by less than this share of itself is an offset
+
+
+class Offset(NamedTuple):
+    """A sensor's error at two times. It drifts evenly between them, and is held beyond."""
+
+    times_s: Array
+    sizes: Array
+    scatter: float  # of the crossings about it
+
+    @classmethod
+    def fitted(cls, times_s: Array, differences: Array, period_s: Array) -> "Offset":
+        """Tukey's resistant line through sorted crossings, over a period."""
+        early, _, late = np.array_split(np.column_stack([times_s, differences]), 3)
+        span_s, change = np.median(late, 0) - np.median(early, 0)
+        rate = change / span_s if span_s > np.ptp(period_s) / 4 else 0.0
+        level = differences - rate * times_s
+        middle = np.median(level)
+        return cls(period_s, middle + rate * period_s, float(np.median(np.abs(level - middle))))
+
+    def __call__(self, times_s: Array) -> Array:
+        return np.interp(times_s, self.times_s, self.sizes)
 
 
 @dataclass(frozen=True)
@@ -32,21 +54,23 @@ class Verdict:
     """Sources that the others contradict: `offsets` can be subtracted, and the `faulty` cannot."""
 
     faulty: tuple[int, ...] = ()
-    offsets: dict[int, float] = field(default_factory=dict)
+    offsets: dict[int, Offset] = field(default_factory=dict)
     roaming: tuple[int, ...] = ()  # sources that are moving over ground which others also cover
 
     @property
     def distrusted(self) -> tuple[int, ...]:
         return (*self.faulty, *self.offsets)
 
-    def corrected(self, rows: Array) -> Array:
-        """Readings or cells, less the offsets and without the faulty sources'."""
+    def corrected(self, cells: Array) -> Array:
+        """The cells, less the offsets and without the faulty sources'."""
         if not self.distrusted:
-            return rows
-        rows = rows[~np.isin(rows[:, SOURCE], self.faulty)]
+            return cells
+        cells = cells[~np.isin(cells[:, SOURCE], self.faulty)]
         for source, offset in self.offsets.items():
-            rows[rows[:, SOURCE] == source, VALUE] -= offset
-        return rows
+            own = cells[:, SOURCE] == source
+            cells[own, VALUE] -= offset(cells[own, TIME_S])
+            cells[own, VARIANCE] += offset.scatter**2
+        return cells
 
 
 def judge(cells: Array) -> Verdict:
@@ -55,6 +79,7 @@ def judge(cells: Array) -> Verdict:
     if len(np.unique(cells[:, SOURCE])) <= MIN_WITNESSES:
         return Verdict()
     first, second = _crossovers(cells)
+    times_s = cells[first, TIME_S]
     own = cells[first, SOURCE]
     other = cells[second, SOURCE]
     differences = cells[first, VALUE] - cells[second, VALUE]
@@ -81,15 +106,14 @@ def judge(cells: Array) -> Verdict:
         districts = len(np.unique(district[first[contradicted]]))
         widespread = districts >= min(MIN_DISTRICTS, MIN_VISITED * len(np.unique(district[read])))
         share = np.clip(10 * np.mean(among_others > limit), *MIN_CONTRADICTED)
+        offset = Offset.fitted(times_s[its], differences[its], cells[[0, -1], TIME_S])
+        worst = np.abs(offset(times_s[its])).max()
         if np.ptp(cells[read, VALUE]) == 0:  # it is stuck, so it has no finding to lose
             faulty.append(int(source))
+        elif widespread and worst > limit and offset.scatter < min(STEADY * worst, limit / 2):
+            offsets[int(source)] = offset
         elif widespread and contradicted.sum() > share * its.sum():
-            offset = float(np.median(differences[its]))
-            scatter = np.median(np.abs(differences[its] - offset))
-            if scatter < min(STEADY * abs(offset), limit / 2):
-                offsets[int(source)] = offset
-            else:
-                faulty.append(int(source))
+            faulty.append(int(source))
     return Verdict(tuple(faulty), offsets, _roaming(cells[:, SOURCE], district))
 
 
@@ -107,7 +131,7 @@ def _roaming(sources: Array, district: Array) -> tuple[int, ...]:
 
 def _crossovers(cells: Array) -> tuple[Array, Array]:
     """Pairs of cells from different sources, no further apart than a vehicle's own readings are."""
-    tracks = cells[np.argsort(cells[:, SOURCE], kind="stable")]
+    tracks = by_track(cells)
     steps = np.abs(np.diff(tracks[:, POSITION], axis=0))[np.diff(tracks[:, SOURCE]) == 0]
     size = extent(cells[:, POSITION])
     step = np.median(steps[:, :2].max(1)) if len(steps) else 0.0

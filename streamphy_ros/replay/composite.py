@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 from ..core.arrays import Array
 from ..core.grid import Grid
 from ..core.readings import POSITION
+from ..estimation.cells import extent
 from ..estimation.experts.posterior import ExpertPosterior
 
 SURVEY_REACH = 0.11  # of the map's size: cells further than this from any reading are unvisited
@@ -27,8 +28,7 @@ def composite_map(posterior: ExpertPosterior, grid: Grid) -> Composite:
     levelled, _ = posterior.on(grid, None, levelled=True)
     composite = Composite(mean, std, levelled - posterior.background(None, levelled=True))
     dims = len(grid.axes)
-    size = np.ptp(grid.bounds, axis=1)
-    size[:2] = size[:2].max()
+    size = extent(grid.bounds.T)
     for channel, history in enumerate(posterior.state.histories):
         tree = cKDTree(history.cells[:, POSITION][:, :dims] / size)
         distance, _ = tree.query(grid.points / size, distance_upper_bound=SURVEY_REACH)

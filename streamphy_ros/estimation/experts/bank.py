@@ -1,4 +1,4 @@
-"""Choose the experts for a survey, by backtests: hide some readings, and predict them."""
+"""Choose the experts for a survey, by their backtests."""
 
 import itertools
 from dataclasses import dataclass
@@ -7,22 +7,21 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ...core.arrays import Array
-from .evidence import ESTIMATES, gather
-from .lattice import FOREVER, Lattice, Scale, neighbours
-from .survey import RAW, SAMPLE_TIME, Level, Survey
+from . import backtests
+from .lattice import FOREVER, Scale
+from .process import Process
+from .survey import LATEST, SAMPLE_TIME, Survey
 
-EXPERTS = 10  # that run at each place
+EXPERTS = 8  # that run at each place
+ESTIMATES = 7  # of each: its own six, and the survey-wide process's
 LADDER_RATIO = 3.5
 FINEST = 0.7  # of the readings' spacing
 COARSEST = 0.125
+FILLED = 9  # the squared radius, in cells, within which neighbours cover an area rather than a line
 LONGEST_PERIOD = 0.25
 PERIODS = 4
 WIDEST = 0.4
 LAYERS = (1 / 8, 1 / 40, 1 / 250)
-BACKTESTED = 12_000  # the latest samples
-# The backtests predict the survey's end, stretches of it, single readings, and its extremes.
-PROBES = (32, 120, 16, 8)
-STRETCHES = 90
 MAX_STACKED = 100  # estimates
 RIDGE = 0.1  # spreads stacking weights over experts that are alike
 
@@ -34,9 +33,7 @@ class Bank:
     scales: tuple[Scale, ...]
     mean_square: Array
     mean_absolute: Array
-    stacking: (
-        Array  # (experts, 2, ESTIMATES): the best blend's weights for the end, and for stretches
-    )
+    stacking: Array  # (experts, 2, ESTIMATES): the best blends for the end, and for stretches
 
     def time_blind(self) -> "Bank":
         """Only the experts that ignore time, repeated to make up the number."""
@@ -49,17 +46,18 @@ class Bank:
         return Bank(scales, *(part[indices] for part in parts))
 
 
-def choose(samples: Array, survey: Survey) -> Bank:
-    """The ladder, and the candidates that weigh most in the backtests' best blends."""
-    ladder, others = _candidates(survey)
+def choose(samples: Array, survey: Survey, prior: Process) -> Bank:
+    """Some rungs of the ladder, and the candidates that weigh most in the backtests' best blends."""
+    ladder, others = _candidates(survey, np.ptp(samples[-LATEST:, SAMPLE_TIME]))
     scales = (*ladder, *others)
-    errors = _backtests(samples[-BACKTESTED:], scales, survey)
+    errors, squared_radii = backtests.run(samples, scales, survey, prior)
     end, stretches, *singles = errors
     blends = (end, stretches, np.concatenate(singles, -1))
-    merit = np.tensordot((1, 2, 0.5), [_stacking(part).sum(1) for part in blends], 1)
-    least_error = np.mean(stretches**2, -1).min(1) + 1e-12
+    # The last estimate, the process's, is the same for all, so it is no reason to choose one.
+    merit = np.tensordot((1, 2, 0.5), [_stacking(part[:, :-1]).sum(1) for part in blends], 1)
+    least_error = np.mean(stretches[:, :-1] ** 2, -1).min(1) + 1e-12
     merit += 0.05 * least_error.min() / least_error
-    merit[: len(ladder)] = np.inf
+    merit[_needed_rungs(squared_radii[: len(ladder)])] = np.inf
     chosen = np.argsort(-merit, kind="stable")[:EXPERTS]
     return Bank(
         tuple(scales[index] for index in chosen),
@@ -67,6 +65,19 @@ def choose(samples: Array, survey: Survey) -> Bank:
         np.stack([np.mean(np.abs(part[chosen]), -1) for part in errors], 1),
         np.stack([_stacking(part[chosen]) for part in (end, stretches)], 1),
     )
+
+
+def _needed_rungs(squared_radii: Array) -> list[int]:
+    """Backtests lie on the track, so they miss what it takes to fill the space between lines.
+
+    That takes the finest rung whose cells cover an area, and the next. To keep what was measured
+    takes the last rung, and one half way there.
+    """
+    filled = np.pad(squared_radii < FILLED, [(0, 1), (0, 0)])
+    first = int(np.argmax(np.sum(filled[:-1] & ~filled[1:], axis=1)))
+    last = len(squared_radii) - 1
+    first = min(first, last - 2)
+    return [first, first + 1, (first + last + 1) // 2, last]
 
 
 def _stacking(errors: Array) -> Array:
@@ -84,64 +95,24 @@ def _stacking(errors: Array) -> Array:
     return (weights / weights.sum()).reshape(errors.shape[:2])
 
 
-def _candidates(survey: Survey) -> tuple[list[Scale], list[Scale]]:
-    """Time-blind scales that always run, from the readings' spacing up; and those that may join."""
+def _candidates(survey: Survey, backtested: float) -> tuple[list[Scale], list[Scale]]:
+    """The ladder, of time-blind scales from coarse down to the readings' spacing; and the others."""
     finest = min(FINEST * survey.spacing, COARSEST / 6)
     steps = max(round(np.log(COARSEST / finest) / np.log(LADDER_RATIO)), 2)
     sizes = np.geomspace(COARSEST, finest, steps + 1).tolist()
-    # Of a long ladder: the three coarsest, the finest, and one half way between.
-    usual = sorted({*sizes[:3], sizes[(steps + 3) // 2], finest}, reverse=True)
-    ladder = [Scale(size, max(size, LAYERS[-1])) for size in usual]
+    ladder = [Scale(size, max(size, LAYERS[-1])) for size in sizes]
 
-    others = [Scale(size, max(size, LAYERS[-1])) for size in sizes if size not in usual]
-    shortest = np.clip(survey.cadence, 3e-4, 0.01)
+    others = []
+    shortest = np.clip(survey.cadence, 3e-4 * backtested, 0.01)
     periods = [*np.geomspace(shortest, LONGEST_PERIOD, PERIODS).tolist(), FOREVER]
     layers = LAYERS if survey.layered else LAYERS[:1]
-    options = itertools.product(*map(enumerate, ([WIDEST, *usual[:4]], layers, periods)))
+    options = itertools.product(*map(enumerate, ([WIDEST, *sizes[:4]], layers, periods)))
     for (i, size), (j, layer), (k, period) in options:
         # In three dimensions, every other one is enough.
         wanted = (i + j + k) % 2 == 0 if survey.layered else period < FOREVER or size == WIDEST
         if wanted and Scale(size, layer, period) not in ladder:
             others.append(Scale(size, layer, period))
     if survey.wind.any():
-        others += [Scale(size, LAYERS[0], FOREVER, "stretched") for size in usual[:4]]
-        others += [Scale(size, LAYERS[0], LONGEST_PERIOD, "carried") for size in usual[:3]]
+        others += [Scale(size, LAYERS[0], FOREVER, "stretched") for size in sizes[:4]]
+        others += [Scale(size, LAYERS[0], LONGEST_PERIOD, "carried") for size in sizes[:3]]
     return ladder, others
-
-
-def _backtests(samples: Array, scales: tuple[Scale, ...], survey: Survey) -> list[Array]:
-    """For each backtest, the errors (scales, ESTIMATES, probes)."""
-    probes, hidden = _probes(samples)
-    kept = samples[~hidden] if not hidden.all() else samples[:1]
-    level = Level(kept)
-    kept = level.removed(kept)
-    asked = samples[np.concatenate(probes)]
-    cells = [
-        neighbours(Lattice(kept, scale, survey), None, scale.coordinates(asked, survey))
-        for scale in scales
-    ]
-    evidence = gather(np.concatenate(cells), np.tile(asked[:, SAMPLE_TIME], len(scales)))
-    errors = evidence.estimates.reshape(ESTIMATES, len(scales), -1) - asked[:, RAW]
-    errors[ESTIMATES // 2 :] += level(asked[:, SAMPLE_TIME])
-    return np.split(errors.swapaxes(0, 1), np.cumsum(PROBES)[:-1], axis=-1)
-
-
-def _probes(samples: Array) -> tuple[list[Array], Array]:
-    """The samples that each backtest predicts, and all that are hidden for it."""
-    count = len(samples)
-    index = np.arange(count)
-    rng = np.random.default_rng(0)
-    end = index >= int(0.96 * count)
-    stretches = (index * min(STRETCHES, count) // count % 6 == 2) & ~end
-    hidden = end | stretches
-    shown = index[~hidden] if not hidden.all() else index
-    singles = rng.choice(shown, min(PROBES[2], 1 + count // 20))
-    most_extreme = shown[np.argsort(-np.abs(samples[shown, RAW]), kind="stable")]
-    extremes = most_extreme[: 3 * min(PROBES[3], 1 + count // 50) : 3]
-    hidden[singles] = hidden[extremes] = True
-    groups = (index[end], index[stretches] if stretches.any() else singles, singles, extremes)
-    probes = [
-        group[np.linspace(0, len(group) - 1, size).round().astype(int)]
-        for group, size in zip(groups, PROBES, strict=True)
-    ]
-    return probes, hidden

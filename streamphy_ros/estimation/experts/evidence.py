@@ -8,8 +8,11 @@ from ...core.arrays import Array
 from .kriging import krige
 from .lattice import CELL_DURATION, CELL_TIME, CELL_VARIANCE, CELL_WEIGHT, MEAN_LEVELLED, MEAN_RAW
 
-ESTIMATES = 6  # smooth kriging, rough kriging and an average; of raw values, and then of levelled
+# Smooth kriging, rough kriging and an average: of raw values, and then of levelled ones.
+RAW_ESTIMATES, LEVELLED_ESTIMATES = slice(0, 3), slice(3, 6)
 ROUGH = 1
+TYPICAL_VARIANCES = [1, 5, 6]  # rough kriging's two, and the neighbours' own
+SQUARED_RADIUS, TIME_TO_NEAREST = 3, 5  # in `geometry`
 NEAREST = 3  # neighbours whose errors stand for the place's own
 OVERSHOOT = 0.15  # of the neighbours' range
 BLOCK = 768  # systems at a time, which then stay in the cache
@@ -18,7 +21,7 @@ BLOCK = 768  # systems at a time, which then stay in the cache
 class Evidence(NamedTuple):
     """For B places, or experts and places."""
 
-    estimates: Array  # (ESTIMATES, B); the levelled ones lack the common level
+    estimates: Array  # (6, B); the levelled ones lack the common level
     variances: Array  # (9, B): local measures of the field's variability
     geometry: Array  # (7, B): positive numbers that describe the neighbourhood
     departures: Array  # (2, B): of the nearest cell from the average, and the neighbours' skewness
@@ -74,5 +77,5 @@ def _evidence(cells: Array, times: Array) -> Evidence:
         table[CELL_DURATION, -NEAREST:].mean(0) + 1e-4,
     ]
     departures = [centred[0, -1], np.cbrt(third_moment)]
-    parts = (estimates.reshape(ESTIMATES, -1), variances, geometry, departures)
+    parts = (estimates.reshape(-1, len(times)), variances, geometry, departures)
     return Evidence(*(np.array(part, "f4") for part in parts))

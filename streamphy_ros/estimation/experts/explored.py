@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.readings import POSITION, SOURCE, VALUE
+from ...core.readings import POSITION, VALUE
+from ..cells import by_track
 
 MIN_WIDTH = 0.01  # of the survey's length: a single line still explores this much to its sides
 UNKNOWN_FROM = 1.0  # widths of the survey beyond its edge
@@ -28,7 +29,7 @@ class Explored:
     def around(cls, cells: Array) -> "Explored":
         """Readings that show only noise say nothing of the field's size, so their reach is short."""
         positions = cells[:, POSITION]
-        values = cells[np.argsort(cells[:, SOURCE], kind="stable"), VALUE]
+        values = by_track(cells)[:, VALUE]
         noise = np.sum(np.diff(values) ** 2) / 2
         signal = np.sum((values - values.mean()) ** 2) - noise
         reach = np.clip(REACH_PER_SIGNAL * signal / (noise + 1e-300), 1, MAX_REACH)

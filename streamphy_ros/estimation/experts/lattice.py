@@ -32,7 +32,8 @@ class Scale:
 
     def coordinates(self, where: Array, survey: Survey) -> Array:
         """Normalised x, y, z and time (N, 4), counted in cells."""
-        cells = where[:, :4] / (self.horizontal, self.horizontal, self.vertical, self.time)
+        sizes = (self.horizontal, self.horizontal, self.vertical, self.time)
+        cells = (where[:, :4] - (0, 0, 0, 1)) / sizes  # from the end, where float32 must be exact
         if self.wind == "carried":
             cells[:, :2] -= survey.blown(where[:, SAMPLE_TIME]) / self.horizontal
         elif self.wind == "stretched":

@@ -11,14 +11,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.readings import POSITION, SOURCE, VALUE
+from ...core.readings import POSITION, VALUE
 from .. import crossovers
-from ..cells import TIME_S
-from . import bank, sensor_lag
-from .evidence import ROUGH, gather
+from ..cells import TIME_S, by_track
+from . import backtests, bank, sensor_lag
+from .evidence import (
+    LEVELLED_ESTIMATES,
+    RAW_ESTIMATES,
+    ROUGH,
+    TIME_TO_NEAREST,
+    TYPICAL_VARIANCES,
+    gather,
+)
 from .explored import Explored
 from .lattice import FOREVER, Lattice, Scale, neighbours
-from .survey import RAW, SAMPLE_TIME, Level, Survey
+from .process import Process
+from .survey import LATEST, RAW, SAMPLE_TIME, Level, Survey
 
 TINY = 1e-9  # a normalised variance below anything that float32 resolves
 # Recent cells get a new panel if they are too many, or lie this far beyond the survey, in its sizes.
@@ -51,17 +59,20 @@ class Panel:
         self.survey = Survey.of(self.cells)
         self.explored = Explored.around(self.cells)
         samples = self.survey.samples(self.cells)
-        self.bank = bank.choose(samples, self.survey)
+        few = backtests.thinned(samples)
+        prior = Process.prior(few, self.survey)
+        self.bank = bank.choose(few, self.survey, prior)
+        self.process = prior.given(few)
         self.level = Level(samples)
         self.lattice = _lattices(self.level.removed(samples), self.survey)
         self.constant = not np.ptp(self.cells[:, VALUE])
         self.unusual = _unusual(self.cells)
         values = samples[:, RAW] - samples[:, RAW].mean()
         shape = [np.arcsinh(np.mean(values**3)), np.log(np.mean(values**4) + 0.1) / 2]
-        revisited = np.tanh(6 * self.survey.revisited - 2.4)
-        self.traits = np.array(
-            [*shape, np.log(len(cells)) / 4 - 1.5, self.survey.layered, revisited]
-        )
+        revisited = 4 * np.sqrt(self.survey.revisited) - 2
+        size = np.log(min(len(cells), LATEST)) / 4 - 1.5
+        noise = np.log(prior.kernel.noise) / 4 + 1
+        self.traits = np.array([*shape, size, self.survey.layered, revisited, noise])
 
     def corrected(self, recent: Array) -> Array:
         """Later cells, with the corrections that the panel's own had."""
@@ -82,9 +93,10 @@ class Consultation:
             self.survey, len(panel.cells) + len(self.recent), panel.constant
         )
         newest_s = max(panel.cells[-1, TIME_S], self.recent[:, TIME_S].max(initial=0))
-        self.newest = newest_s / self.survey.duration_s
+        self.newest = float(self.survey.clock(np.array(newest_s)))
         samples = panel.level.removed(self.survey.samples(self.recent))
         self._lattice = _lattices(samples, self.survey) if len(samples) else None
+        self.process = panel.process.given(samples)
 
     @property
     def witnesses(self) -> Array:
@@ -107,24 +119,30 @@ class Consultation:
         estimates, variances, geometry, departures = (
             part.reshape(len(part), bank.EXPERTS, -1) for part in evidence
         )
-        raw, without_level = np.split(estimates, 2)
-        if times_s is not None:
-            without_level += self.panel.level(times).astype("f4")
+        if timeless:
+            geometry[TIME_TO_NEAREST] = 1
+            kept = estimates[LEVELLED_ESTIMATES if levelled else RAW_ESTIMATES]
+            estimates = np.tile(kept, (2, 1, 1))
+            guess = estimates[ROUGH].mean(0)
+            guess_variance = np.ones_like(guess)
         else:
-            geometry[-2] = 1  # the time to the nearest cell
-            estimates = np.tile(without_level if levelled else raw, (2, 1, 1))
+            estimates[LEVELLED_ESTIMATES] += self.panel.level(times).astype("f4")
+            guess, guess_variance = self.process.at(where)
+        estimates = self.process.appended(estimates, guess)
 
         # All is relative to the local variability, so a quiet place is judged as finely as a plume.
         log_variances = np.log(variances + TINY)
-        reference = log_variances[[1, 5, 6]].mean((0, 1))
+        reference = log_variances[TYPICAL_VARIANCES].mean((0, 1))
         size = np.exp(reference / 2)
         blend = chosen.stacking[:, 1].astype("f4") + np.float32(EVEN_SHARE / estimates[..., 0].size)
         consensus = np.einsum("je,ejq->q", blend / blend.sum(), estimates)
+        guess_std = np.sqrt(guess_variance + np.float32(self.process.kernel.noise))
         local = [
             (log_variances - reference).clip(-12, 12) / 4,
             np.log(geometry) / 4,
             _signed_log((estimates - consensus) / size),
             _signed_log(departures / size),
+            _signed_log((estimates[[ROUGH]] - estimates[-1]) / guess_std),
         ]
         ahead = np.maximum(times - self.newest, 0)
         place = [
@@ -135,6 +153,8 @@ class Consultation:
             np.log1p(100 * ahead).clip(0, 8) / 2,
             np.log1p(ahead / self.survey.cadence).clip(0, 12) / 4,
             np.full(len(times), timeless),
+            np.log(guess_std / size).clip(-6, 6) / 2,
+            np.log(guess_variance / guess_std**2) / 2,
         ]
         return GateInputs(
             np.ascontiguousarray(estimates.T),
@@ -156,8 +176,8 @@ class Consultation:
                 np.log(scale.horizontal) / 3 + 1,
                 np.log(scale.horizontal / survey.spacing) / 3,
                 np.log(scale.vertical) / 3 + 1 if survey.layered else 0,
-                np.log(min(scale.time, 1)) / 4,
-                np.log(min(scale.time, 1) / survey.cadence) / 4 - 1,
+                np.log(np.clip(scale.time, 3e-4, 1)) / 4,
+                np.log(min(min(scale.time, 1) / survey.cadence, 1e4)) / 4 - 1,
                 scale.time == FOREVER,
                 scale.wind == "stretched",
                 scale.wind == "carried",
@@ -191,7 +211,7 @@ def _lattices(samples: Array, survey: Survey) -> Callable[[Scale], Lattice]:
 
 def _unusual(cells: Array) -> Array:
     """The cells that differ most from those before and after them on their tracks."""
-    tracks = cells[np.argsort(cells[:, SOURCE], kind="stable")]
+    tracks = by_track(cells)
     values = tracks[:, VALUE]
     departure = sum(np.abs(2 * values - np.roll(values, k) - np.roll(values, -k)) for k in (1, 8))
     return tracks[np.argsort(departure, kind="stable")[-WITNESSES:]]

@@ -62,7 +62,9 @@ class ExpertPosterior:
     def step_s(self) -> float:
         """A round fiftieth of the mission."""
         spans_s = [
-            experts.newest * experts.survey.duration_s for experts in self.consultations if experts
+            experts.newest * experts.survey.clock.duration_s
+            for experts in self.consultations
+            if experts
         ]
         return float(f"{max(spans_s, default=0) / 50:.1g}") or 1.0
 

@@ -27,6 +27,8 @@ def refined_map(
     stride = 2 ** max(int(np.log2((max(grid.shape[-2:]) - 1) / COARSEST_NODES[dims])), 0)
     level = _thinned(grid, stride)
     mean, std = (part.reshape(level.shape) for part in estimate(level.points))
+    if stride > 1:
+        positions, values = _kept(estimate, level, mean, std, positions, values)
     while stride > 1:
         stride //= 2
         coarse = level
@@ -35,16 +37,36 @@ def refined_map(
         mean = _monotone_cubic(coarse, mean, level)
         std = np.exp(coarse.resample(np.log(std), level))
         needed = np.abs(mean - linear) > TOLERANCE * std
-        nodes, weights = level.corners(positions)
-        # Error bars are wide around a hotspot, which is no reason to draw it coarsely.
-        allowed = READING_BARS * np.minimum(std.take(nodes[:, 0]), np.median(std))
-        missed = np.abs((mean.take(nodes) * weights).sum(1) - values) > allowed
-        needed.flat[nodes[missed]] = True
+        nodes, miss = _misses(level, mean, std, positions, values)
+        needed.flat[nodes[miss > READING_BARS]] = True
         needed &= ~_shared_nodes(coarse, level)
         std = np.hypot(std, mean - linear)
         if needed.any():
             mean[needed], std[needed] = estimate(level.points[needed.ravel()])
     return mean, std
+
+
+def _misses(
+    grid: Grid, mean: Array, std: Array, positions: Array, values: Array
+) -> tuple[Array, Array]:
+    """The nodes around each reading, and by how many error bars the map misses it."""
+    nodes, weights = grid.corners(positions)
+    # Error bars are wide around a hotspot, which is no reason to draw it coarsely.
+    bar = np.minimum(std.take(nodes[:, 0]), np.median(std))
+    return nodes, np.abs((mean.take(nodes) * weights).sum(1) - values) / bar
+
+
+def _kept(
+    estimate: Estimate, grid: Grid, mean: Array, std: Array, positions: Array, values: Array
+) -> tuple[Array, Array]:
+    """The readings, less those of cells whose worst miss is only noise, or out of date."""
+    nodes, miss = _misses(grid, mean, std, positions, values)
+    order = np.argsort(-miss, kind="stable")[: np.count_nonzero(miss > READING_BARS)]
+    cells, first = np.unique(nodes[order, 0], return_index=True)
+    worst = positions[order[first]]
+    _, departure = _misses(grid, mean, std, worst, estimate(worst)[0])
+    kept = ~np.isin(nodes[:, 0], cells[departure < 1])
+    return positions[kept], values[kept]
 
 
 def _thinned(grid: Grid, stride: int) -> Grid:

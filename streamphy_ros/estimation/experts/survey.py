@@ -11,10 +11,41 @@ from ..cells import COUNT, SCATTER, TIME_S, VARIANCE, extent, spacing
 from .levelling import common_level
 
 WIND_KNOTS = 32
+PAUSE = 0.05  # of the time spent reading: a longer gap counts only by its logarithm
+LATEST = 9000  # cells that stand for the survey as it is now
 ANOTHER_TIME = 0.1  # of the survey's duration
 # The columns of a table of samples. LEVELLED is the value less the common level at its time.
 SAMPLE_POSITION = slice(0, 3)
 SAMPLE_TIME, RAW, LEVELLED, WITHIN, WEIGHT = range(3, 8)  # WITHIN is the variance inside a cell
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Mission time, from 0 to 1. Long pauses are shortened, so a night does not dwarf two flights."""
+
+    knots_s: Array
+    skipped_s: Array  # by then
+    duration_s: float  # less all that is skipped
+
+    @classmethod
+    def of(cls, times_s: Array, cadence_s: float) -> "Clock":
+        gaps_s = np.diff(times_s)
+        longest_s = np.inf
+        for _ in range(12):  # towards the fixed point; each turn may shrink it twentyfold
+            longest_s = max(PAUSE * np.minimum(gaps_s, longest_s).sum(), 3 * cadence_s)
+        pauses = np.flatnonzero(gaps_s > longest_s)
+        cut_s = gaps_s[pauses] - longest_s * (1 + np.log(gaps_s[pauses] / longest_s))
+        knots_s = np.append(0, np.column_stack([times_s[pauses], times_s[pauses + 1]]))
+        skipped_s = np.append(0, np.column_stack([np.cumsum(cut_s) - cut_s, np.cumsum(cut_s)]))
+        return cls(knots_s, skipped_s, float(times_s[-1] - skipped_s[-1]) or 60.0)
+
+    def __call__(self, times_s: Array) -> Array:
+        return (times_s - np.interp(times_s, self.knots_s, self.skipped_s)) / self.duration_s
+
+    def seconds(self, times: Array) -> Array:
+        """The inverse."""
+        counted_s = times * self.duration_s
+        return counted_s + np.interp(counted_s, self.knots_s - self.skipped_s, self.skipped_s)
 
 
 @dataclass(frozen=True)
@@ -23,7 +54,7 @@ class Survey:
 
     origin: Array  # (3,)
     size: Array  # (3,)
-    duration_s: float
+    clock: Clock
     centre: float
     unit: float
     stated_variance: float  # the usual one
@@ -41,30 +72,31 @@ class Survey:
         layered = bool(size[2] > 1e-9 * size[0])
         size[:2] = size[0] or size[2] or 1.0
         size[2] = size[2] if layered else size[0]
-        gaps_s = np.diff(cells[:, TIME_S])
+        gaps_s = np.diff(cells[-LATEST:, TIME_S])
         gaps_s = gaps_s[gaps_s > 0]
-        duration_s = float(cells[-1, TIME_S]) or 60.0
+        cadence_s = float(np.quantile(gaps_s, 0.75)) if len(gaps_s) else np.inf
+        clock = Clock.of(cells[:, TIME_S], cadence_s)
         centre, unit = _centre_and_unit(cells)
         windy = cells[cells[:, WIND].any(1)]
-        speeds = windy[:, WIND] * duration_s / size[0]
+        speeds = windy[:, WIND] * clock.duration_s / size[0]
         return cls(
             origin=cells[:, POSITION].min(0),
             size=size,
-            duration_s=duration_s,
+            clock=clock,
             centre=centre,
             unit=unit,
             stated_variance=float(np.median(cells[:, VARIANCE])),
             spacing=spacing(cells[:, POSITION]) / size[0] or 1.0,
-            cadence=float(np.quantile(gaps_s, 0.75)) / duration_s if len(gaps_s) else 1.0,
-            revisited=_revisited(cells[:, POSITION] / size, cells[:, TIME_S] / duration_s),
+            cadence=min(cadence_s / clock.duration_s, 1.0),
+            revisited=_revisited(cells[:, POSITION] / size, clock(cells[:, TIME_S])),
             layered=layered,
             wind=speeds.mean(0) if len(windy) else np.zeros(2),
-            **_wind_run(windy[:, TIME_S] / duration_s, speeds),
+            **_wind_run(clock(windy[:, TIME_S]), speeds),
         )
 
     def coordinates(self, positions: Array, times_s: Array) -> Array:
         """Normalised x, y, z and time (N, 4)."""
-        return np.column_stack([(positions - self.origin) / self.size, times_s / self.duration_s])
+        return np.column_stack([(positions - self.origin) / self.size, self.clock(times_s)])
 
     def samples(self, cells: Array) -> Array:
         """The table that experts read. LEVELLED starts equal to RAW."""

@@ -30,6 +30,25 @@ def test_a_hotspot_that_was_passed_once_is_there_at_the_end(flight, rng):
     assert survey.estimator.field().mean.max() > 0.7 * values.max()
 
 
+def test_around_a_hotspot_the_map_is_as_good_as_linear_interpolation(flight, rng):
+    path = lanes(3000, 22)
+    ratios = []
+    for centre in rng.uniform(200, 800, (4, 2)):
+        around = centre + rng.uniform(-80, 80, (150, 2))
+        truth = 60 * patch(around, centre, 28)
+        values = 60 * patch(path, centre, 28) + rng.normal(0, 0.05, len(path))
+        ours = flight().read(path, values).mean(around)
+        ratios.append(rmse(ours, truth) / rmse(griddata(path, values, around), truth))
+    assert np.mean(ratios) < 1.2
+
+
+def test_a_bump_that_two_vehicles_meet_together_is_not_taken_for_a_change_in_time(flight, rng):
+    path = np.stack([lanes(250, 2, 0, 400), lanes(250, 2, 800, 400)], 1).reshape(-1, 2)
+    values = 2 + 20 * patch(path, (650, 400), 150) + rng.normal(0, 0.05, len(path))
+    survey = flight().read(path, values, np.arange(500) // 2, source=list("ab") * 250)
+    assert survey.mean((650, 400)) > 0.7 * 22
+
+
 def test_a_plume_one_reading_wide_is_kept(flight, rng):
     path = lanes(1100, 11)
     values = 2 + 60 * np.exp(-((path[:, 0] - 341) ** 2) / 20) + rng.normal(0, 0.02, len(path))

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pyproj
@@ -100,33 +102,74 @@ def test_a_current_carries_the_field_along():
                 time, positions, hill(2 * (positions - time * np.array([1, 0.5]))), wind=wind
             )
         errors.append(rmse(estimator.query(positions, 130)[0], hill(2 * (positions - (130, 65)))))
-    assert errors[1] < 0.65 * errors[0]
+    assert errors[1] < 0.5 * errors[0]
+
+
+def test_a_daily_cycle_is_forecast():
+    rng = np.random.default_rng(0)
+    sites = rng.uniform(0, 100, (12, 2))
+    estimator = Estimator()
+
+    def warmth(hour):
+        return hill(sites) + 5 * np.sin(2 * np.pi * hour / 24)
+
+    for hour in range(5 * 24):
+        estimator.update(3600 * hour, sites, warmth(hour) + rng.normal(0, 0.2, 12))
+    assert rmse(estimator.query(sites, 3600 * 126)[0], warmth(126)) < 1.5
+
+
+def test_old_days_and_a_leap_of_the_clock_do_not_blur_today():
+    rng = np.random.default_rng(0)
+    estimator = Estimator([(0, 100), (0, 100)], (20, 20))
+    errors = []
+    for start_s in (0, 1.7e9, 1.7e9 + 86_400):
+        for frame in range(12):
+            points = rng.uniform(0, 100, (1000, 2))
+            values = hill(points + 5 * frame) + rng.normal(0, 0.1, 1000)
+            estimator.update(start_s + 4 * frame, points, values)
+        errors.append(rmse(estimator.field().mean.ravel(), hill(estimator.grid.points + 55)))
+    assert max(errors) < 0.1
 
 
 FAULTS = {
     "stuck": lambda values, time, rng: 15.5,
     "drifting": lambda values, time, rng: values + time / 40,
-    "noisy": lambda values, time, rng: values + rng.normal(0, 3),
+    "noisy": lambda values, time, rng: values + rng.normal(0, 3, len(values)),
 }
+
+
+@functools.cache
+def error_among_ten(fault, seed):
+    """The RMSE of the last three maps, with buoy 3 healthy (None) or faulty."""
+    rng = np.random.default_rng(seed)
+    estimator = Estimator([(0, 100), (0, 100)], (20, 20))
+    phases = rng.uniform(0, 6, (10, 2))
+    rates = rng.uniform(0.02, 0.1, (10, 2))
+    times = np.arange(150)
+    points = 50 + 50 * np.sin(phases + rates * times[:, None, None])
+    values = np.array([hill(points[time], 5 * time) for time in times])
+    values += rng.normal(0, 0.1, values.shape)
+    if fault:
+        values[:, 3] = FAULTS[fault](values[:, 3], times, rng)
+    errors = []
+    for time in times:
+        estimator.update(time, points[time], values[time], source=[f"buoy {k}" for k in range(10)])
+        if time in (89, 119, 149):
+            errors.append(
+                rmse(estimator.field().mean.ravel(), hill(estimator.grid.points, 5 * time))
+            )
+            named = [estimator.sources[k] for k in estimator.condition.distrusted]
+            assert named == ["buoy 3"] * bool(fault)
+    return np.mean(errors)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_faulty_sensor_in_ten_is_named_and_does_little_harm(fault):
-    errors = []
-    for faulty in (False, True):
-        rng = np.random.default_rng(0)
-        estimator = Estimator([(0, 100), (0, 100)], (20, 20))
-        phases = rng.uniform(0, 6, (10, 2))
-        rates = rng.uniform(0.02, 0.1, (10, 2))
-        for time in range(150):
-            points = 50 + 50 * np.sin(phases + rates * time)
-            values = hill(points, 5 * time) + rng.normal(0, 0.1, 10)
-            broken = FAULTS[fault](values[3], time, rng)
-            values[3] = broken if faulty else values[3]
-            estimator.update(time, points, values, source=[f"buoy {k}" for k in range(10)])
-        errors.append(rmse(estimator.field().mean.ravel(), hill(estimator.grid.points, 5 * time)))
-        assert [estimator.sources[k] for k in estimator.condition.distrusted] == ["buoy 3"] * faulty
-    assert errors[1] < 1.2 * errors[0]
+    # What any one buoy adds to one map is a matter of luck, so several fleets and maps are averaged.
+    healthy, faulty = (
+        sum(error_among_ten(kind, seed) for seed in range(4)) for kind in (None, fault)
+    )
+    assert faulty < 1.2 * healthy
 
 
 def test_a_warming_methane_sensor_is_not_mapped_as_an_enhancement():
@@ -140,6 +183,8 @@ def test_a_warming_methane_sensor_is_not_mapped_as_an_enhancement():
     crossings = (gas - pd.Series(gas).rolling(61, 1, True).median() > 0.15).to_numpy()
     for part in (time < 270, time >= 270):
         estimator.update(time[part], points[part], gas[part])
+        background = estimator.field().background
+        assert abs(estimator.query(points[0])[0] - background) < 0.03
         grid = estimator.grid
         layer = composite_map(estimator.reorder_buffer.posterior(), grid).enhancement.ravel()
         enhancement = layer[cKDTree(grid.points).query(points)[1]]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 from scipy.spatial import cKDTree
 
@@ -21,9 +22,9 @@ from .fields import World, invent_world
 from .tracks import Fleet, invent_fleet
 
 QUESTIONS = 96  # of each survey
-DURATION_S = 1e4
 UNIT = np.array([1, 1, 0.1])  # the cube in metres; the experts are blind to its size
 REVISITED = 0.4  # share of a survey, from which it can show whether its field changes
+CROSSED = 0.1  # likewise, whether all of it drifts
 
 
 class Example(NamedTuple):
@@ -56,7 +57,8 @@ class Mission:
     def recorded(self, indices: Array, count: int) -> Questions:
         cells = self.cells[self.rng.choice(indices, count)]
         values = cells[:, VALUE]
-        return Questions(cells[:, POSITION] / UNIT, cells[:, TIME_S] / DURATION_S, values, values)
+        times = cells[:, TIME_S] / self.world.duration_s
+        return Questions(cells[:, POSITION] / UNIT, times, values, values)
 
     def mapped(self, positions: Array, times: Array | float) -> Questions:
         times = np.broadcast_to(times, len(positions))
@@ -65,16 +67,22 @@ class Mission:
             positions, times, field + self.rng.normal(0, self.noise, len(field)), field
         )
 
-    def lasting(self, known: Array, positions: Array, time: float) -> Questions:
-        """A feature lasts until revisits show change: time widens its bar, but keeps its value."""
-        now = self.mapped(positions, time)
-        seen = self.mapped(positions, self.nearest_times(known, positions))
-        return seen._replace(times=now.times, truth=(now if self.rng.maybe(0.5) else seen).truth)
+    def lasting(self, known: Array, crossed: bool, positions: Array, time: float) -> Questions:
+        """A feature lasts until revisits show change: time widens its bar, but keeps its value.
+
+        A change that all places share cannot be told from a gradient, unless the track `crossed`.
+        """
+        then = self.nearest_times(known, positions)
+        now = np.full(len(positions), time)
+        shared = now if crossed else then
+        seen = self.world(positions, then, shared)
+        truth = self.world(positions, now, shared) if self.rng.maybe(0.5) else seen
+        return Questions(positions, now, truth + self.rng.normal(0, self.noise, len(now)), seen)
 
     def nearest_times(self, known: Array, positions: Array) -> Array:
         """When a vehicle was nearest to each position."""
         _, nearest = cKDTree(self.cells[known, POSITION] / UNIT).query(positions)
-        return self.cells[known[nearest], TIME_S] / DURATION_S
+        return self.cells[known[nearest], TIME_S] / self.world.duration_s
 
     def between(self, known: Array, count: int) -> Array:
         """Places in the area flown: between two readings, or a little way from one."""
@@ -91,6 +99,11 @@ class Mission:
         size += np.median(size) + 1e-12
         return self.recorded(self.rng.choice(known, count, p=size / size.sum()), count)
 
+    def around_findings(self, known: Array, count: int) -> Array:
+        positions = self.findings(known, count).positions
+        positions[:, :2] += self.rng.normal(0, self.rng.scale(0.005, 0.05), (count, 2))
+        return positions
+
 
 def invent_example(seed: tuple[int, int]) -> Example:
     rng = Chance(np.random.PCG64(seed))
@@ -105,7 +118,7 @@ def invent_example(seed: tuple[int, int]) -> Example:
 
     settled = int(len(known) * rng.uniform(0.94, 1)) + 1
     consultation = consult(cells[known[:settled]], cells[known[settled:]])
-    times_s = None if ask is _whole_survey else times * DURATION_S
+    times_s = None if ask is _whole_survey else times * world.duration_s
     inputs = consultation.inputs(positions * UNIT, times_s)
     truth, target = (
         np.array([truth, target]) - consultation.survey.centre
@@ -129,14 +142,16 @@ def _live(mission: Mission) -> tuple[Array, list[Questions]]:
     end = len(times) if rng.maybe(0.15) else int(len(times) * rng.uniform(0.15, 0.97))
     cut = min(np.searchsorted(times, times[max(end - 1, 1)], "right"), len(times) - 1)
     known = np.arange(cut)
-    now = times[cut - 1] / DURATION_S
+    now = times[cut - 1] / mission.world.duration_s
     coming = np.arange(cut, min(cut + 1 + int(len(times) * rng.uniform(0.02, 0.08)), len(times)))
-    revisited = Survey.of(mission.cells[known]).revisited > REVISITED
-    mapped = mission.mapped if revisited else partial(mission.lasting, known)
+    revisited = Survey.of(mission.cells[known]).revisited
+    lasting = partial(mission.lasting, known, revisited > CROSSED)
+    mapped = mission.mapped if revisited > REVISITED else lasting
     return known, [
-        mission.recorded(coming, 44),
-        mapped(mission.between(known, 26), now),
-        mapped(mission.findings(known, 18).positions, now),
+        mission.recorded(coming, 42),
+        mapped(mission.between(known, 18), now),
+        mapped(mission.findings(known, 14).positions, now),
+        mapped(mission.around_findings(known, 14), now),
         mapped(mission.between(known, 8), now * (1 + rng.scale(0.01, 30))),
     ]
 
@@ -159,7 +174,7 @@ def _gaps(mission: Mission) -> tuple[Array, list[Questions]]:
 def _whole_survey(mission: Mission) -> tuple[Array, list[Questions]]:
     """The field at each place, as it was whenever a vehicle was nearest."""
     known = np.arange(len(mission.cells))
-    positions = mission.between(known, 64)
+    positions = np.vstack([mission.between(known, 44), mission.around_findings(known, 20)])
     return known, [
         mission.mapped(positions, mission.nearest_times(known, positions)),
         mission.mapped(*mission.findings(known, 32)[:2]),
@@ -172,7 +187,7 @@ def _measure(rng: Chance, fleet: Fleet, world: World) -> tuple[Array, float]:
     values = world(fleet.positions.reshape(-1, 3), fleet.times.ravel()).reshape(count, length)
     spread = 1.5 * np.median(np.abs(values - np.median(values))) + 1e-9
     if rng.maybe(0.3):
-        keep = np.exp(-1 / rng.scale(0.3, max(0.5, min(length / 100, 10))))
+        keep = np.exp(-1 / rng.scale(0.3, max(0.5, min(length / 40, 25))))
         values = values[:, :1] + lfilter([1 - keep], [1, -keep], values - values[:, :1])
     noise = spread * rng.scale(0.003, 1.5)
     memory = rng.choice([0.01, 0.01, 0.01, rng.scale(1, 30)])
@@ -182,6 +197,12 @@ def _measure(rng: Chance, fleet: Fleet, world: World) -> tuple[Array, float]:
     elif rng.maybe(0.3):
         errors *= np.exp(0.5 * rng.red_noise(length, rng.scale(0.1, 100)) - 0.25)
     values = values + noise * errors
+    if rng.maybe(0.25):  # each sensor wanders, as with the vehicle's height or the sun on it
+        size = spread * rng.scale(0.03, 0.7)
+        memory = max(length * rng.scale(0.003, 0.2), 1)
+        wander = np.array([rng.red_noise(length, memory) for _ in range(count)])
+        values += size * gaussian_filter1d(wander, memory * rng.scale(0.01, 0.5))
+        noise = np.hypot(noise, size)
     if count > 1 and rng.maybe(0.6):  # offsets between sensors, and their drift
         offsets, drifts = spread * rng.scale(0.01, 0.4) * rng.standard_normal((2, count, 1))
         values += offsets + 0.5 * drifts * fleet.times
@@ -192,10 +213,15 @@ def _measure(rng: Chance, fleet: Fleet, world: World) -> tuple[Array, float]:
 
     wind = None
     if rng.maybe(0.7 if world.carried else 0.1):
-        wind = world.wind / DURATION_S * (1 + 0.2 * rng.standard_normal((values.size, 2)))
+        wind = world.wind / world.duration_s * (1 + 0.2 * rng.standard_normal((values.size, 2)))
     sources = np.repeat(1 + np.arange(count), length) if rng.maybe(0.85) else readings.ANONYMOUS
     positions = fleet.positions.reshape(-1, 3) * UNIT
     rows = readings.pack(
-        DURATION_S * fleet.times.ravel(), positions, values.reshape(-1, 1), None, sources, wind
+        world.duration_s * fleet.times.ravel(),
+        positions,
+        values.reshape(-1, 1),
+        None,
+        sources,
+        wind,
     )
     return store.from_rows(readings.ordered(rows[:, 0]), 0), float(noise)

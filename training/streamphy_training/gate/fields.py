@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamphy_ros.core.arrays import Array
+from streamphy_ros.estimation.experts.process import DAY_S
 
 from .chance import Chance
 
 Field = Callable[[Array, Array], Array]  # of positions (N, 3) and times (N,)
 NEVER = 1e9
 WAVES = 48
+SHORT_S = 1e4
 
 
 @dataclass(frozen=True)
@@ -19,22 +21,31 @@ class World:
     """A field, and the wind (2,) that a vehicle would measure in it."""
 
     parts: list[Field]
+    shared: list[Field]  # changes in time that all places share
     transform: Callable[[Array], Array]
     wind: Array
     carried: bool  # whether the background moves with it
+    duration_s: float
 
-    def __call__(self, positions: Array, times: Array) -> Array:
-        return self.transform(np.sum([part(positions, times) for part in self.parts], 0))
+    def __call__(self, positions: Array, times: Array, shared_times: Array | None = None) -> Array:
+        values = [part(positions, times) for part in self.parts]
+        when = times if shared_times is None else shared_times
+        return self.transform(np.sum(values + [part(positions, when) for part in self.shared], 0))
 
 
 def invent_world(rng: Chance, sites: Array, layered: bool) -> World:
     """Sources lie near `sites` more often than by luck, since surveys are flown where they are."""
-    still = rng.maybe(0.38)
+    still = rng.maybe(0.42)
     carried = not still and rng.maybe(0.15)
     wind = rng.rotation()[0] * rng.scale(0.3, 20 if carried else 300)
     parts = _background(rng, still, wind * rng.uniform(0.85, 1.05) if carried else np.zeros(2))
+    if rng.maybe(0.08):  # and nothing else
+        return World(parts[: rng.integers(1, 3)], [], lambda total: total, wind, carried, SHORT_S)
+    shared = [_drift(rng)] if rng.maybe(0.2) else []
+    cycles = rng.scale(1, 40)
     if not still and rng.maybe(0.6):
-        parts.append(_common_change(rng))
+        shared.append(_common_change(rng, cycles))
+    duration_s = DAY_S * cycles if rng.maybe(0.1 if still else 0.4) else SHORT_S
     if layered and rng.maybe(0.7):
         parts.append(_layers(rng, still))
     if rng.maybe(0.25):
@@ -52,7 +63,7 @@ def invent_world(rng: Chance, sites: Array, layered: bool) -> World:
     def transform(total: Array) -> Array:
         return sign * (total + np.exp(skew * total.clip(-5, 5)) * 2 * skew)
 
-    return World(parts, transform, wind, carried)
+    return World(parts, shared, transform, wind, carried, duration_s)
 
 
 def _waves(
@@ -96,14 +107,14 @@ def _background(rng: Chance, still: bool, carried: Array) -> list[Field]:
     return parts
 
 
-def _common_change(rng: Chance) -> Field:
+def _common_change(rng: Chance, cycles: float) -> Field:
     """Weather, or a daily cycle, which each place feels in its own measure."""
     weather = _waves(rng, rng.scale(2, 100), rng.scale(0.01, 1))
     response = _waves(rng, rng.scale(0.02, 0.5), NEVER)
     size = rng.scale(0.1, 10)
     cycle = rng.choice([0, 0, 1, 3])
     contrast = rng.scale(0.02, 0.4)
-    frequency = 2 * np.pi * rng.scale(1, 40)
+    frequency = 2 * np.pi * cycles
 
     def field(positions: Array, times: Array) -> Array:
         local = response(positions, times)
@@ -113,18 +124,36 @@ def _common_change(rng: Chance) -> Field:
     return field
 
 
+def _drift(rng: Chance) -> Field:
+    """A slow change that is the same everywhere, as when a sensor warms up."""
+    wander = _waves(rng, NEVER, rng.scale(0.05, 1))
+    size = rng.scale(0.3, 30)
+    trend = rng.normal(0, 4)
+    settling = rng.scale(0.1, 5)
+
+    def field(positions: Array, times: Array) -> Array:
+        warming = np.expm1(-times / settling) / np.expm1(-1 / settling)
+        return size * (trend * warming + 0.5 * wander(positions, times))
+
+    return field
+
+
 def _layers(rng: Chance, still: bool) -> Field:
-    """A profile with a sharp step, such as a thermocline, which heaves up and down."""
+    """A profile with a sharp step, such as a thermocline, which heaves. One side may be patchy."""
     profile = _waves(rng, NEVER, NEVER, rng.scale(0.1, 1))
     heave = _waves(rng, rng.scale(0.03, 1), NEVER if still else rng.scale(0.005, 3))
     size = rng.scale(0.5, 30)
     swell = rng.scale(0.003, 0.1)
-    height = rng.uniform(0.3, 1)
+    height = rng.choice([rng.uniform(0.3, 1), rng.uniform(0.9, 1.05)])
+    patches = _waves(rng, rng.scale(0.02, 0.5), NEVER if still else rng.scale(0.003, 1))
+    patchiness = rng.choice([0, rng.scale(0.1, 1)])
     thickness = rng.scale(0.01, 0.3)
 
     def field(positions: Array, times: Array) -> Array:
         lifted = positions + np.outer(heave(positions, times), (0, 0, swell))
-        return size * (np.tanh((lifted[:, 2] - height) / thickness) + 0.4 * profile(lifted, times))
+        step = 1 + np.tanh((lifted[:, 2] - height) / thickness)
+        step *= np.exp(patchiness * patches(positions, times))
+        return size * (step + 0.4 * profile(lifted, times))
 
     return field
 

@@ -18,14 +18,16 @@ class Fleet(NamedTuple):
 
 def invent_fleet(rng: Chance, layered: bool) -> Fleet:
     total = int(rng.scale(12, 200) if rng.maybe(0.08) else rng.scale(200, 9000))
-    kind = rng.choice(["vehicles", "network", "frames"], p=[0.8, 0.14, 0.06])
+    kind = rng.choice(["vehicles", "network", "frames"], p=[0.78, 0.14, 0.08])
     if kind == "vehicles":
-        count = rng.choice([1, 1, 1, 1, 1, 2, 3, 5, 10])
+        count = rng.choice([1, 1, 1, 1, 1, 1, 2, 2, 3, 5, 10])
         length = max(total // count, 8)
         route = _ROUTES[rng.choice(len(_ROUTES), p=[0.36, 0.24, 0.08, 0.14, 0.1, 0.08])]
         positions = np.array(
             [_flown(rng, route(rng, _pace(rng, length)), layered) for _ in range(count)]
         )
+        if count > 1 and rng.maybe(0.35):
+            positions = _abreast(rng, positions)
     else:
         count = int(rng.scale(5, 200))
         length = max(total // count, 2)
@@ -35,7 +37,7 @@ def invent_fleet(rng: Chance, layered: bool) -> Fleet:
     positions[..., :2] = (
         positions[..., :2] @ (rng.rotation() if rng.maybe(0.7) else np.eye(2)) + 0.5
     )
-    if kind == "vehicles" and rng.maybe(0.06):
+    if kind == "vehicles" and rng.maybe(0.09):
         positions = _after_transit(rng, positions)
     if not layered:
         positions[..., 2] = 0.5
@@ -56,7 +58,7 @@ def _pace(rng: Chance, length: int) -> Array:
 
 
 def _lawnmower(rng: Chance, done: Array) -> Array:
-    lines = max(3, int(len(done) ** 0.5 * rng.scale(0.12, 0.9)))
+    lines = max(2, int(len(done) ** 0.5 * rng.scale(0.08, 0.9)))
     laps = rng.choice([1, 1, 1, 1.5, 2, 3, 5])
     line = np.floor(done * lines * 0.9999)
     across = (line + rng.random()) / lines * laps
@@ -108,24 +110,42 @@ _ROUTES = (_lawnmower, _wander, _circles, _streets, _voyage, _transect)
 
 
 def _flown(rng: Chance, route: Array, layered: bool) -> Array:
-    """Add heights (dives, a stepped climb, or a slow drift) and the error of position keeping."""
+    """Add heights (dives, a stepped climb, held levels, a slow drift) and the error of keeping course."""
     done = np.linspace(0, 1, len(route))
-    kind = rng.choice(3, p=[0.45, 0.35, 0.2])
+    kind = rng.choice(4, p=[0.35, 0.25, 0.25, 0.15])
     if kind == 0:
         height = 1 - _zigzag(done * rng.scale(4, max(len(route) / 15, 5))) ** rng.choice([1, 1, 3])
     elif kind == 1:
         steps = rng.integers(3, 20)
         height = _zigzag(np.floor(done * steps) / steps * rng.choice([1, 1, 2, 3]))
+    elif kind == 2:
+        levels = rng.random(rng.integers(3, 25)) ** rng.choice([1, 3])
+        levels[::2] *= rng.integers(2)  # back at the surface in between
+        changes = np.sort(rng.random(len(levels) - 1))
+        ramps = np.clip((done[:, None] - changes) / rng.scale(0.001, 0.03), 0, 1)
+        height = 1 - (levels[0] + ramps @ np.diff(levels)) / levels.max()
     else:
         height = _zigzag(0.5 + 0.4 * rng.red_noise(len(route), len(route) / rng.scale(3, 50)))
     wobble = np.column_stack([rng.red_noise(len(route), rng.scale(1, 50)) for _ in range(3)])
     return np.column_stack([route, height]) + rng.choice([0, 1, 1]) * rng.scale(2e-4, 6e-3) * wobble
 
 
+def _abreast(rng: Chance, positions: Array) -> Array:
+    """All fly the first one's route, side by side or mirrored, so they meet a feature together."""
+    count = len(positions)
+    positions[1:, :, :2] = positions[0, :, :2]
+    if rng.maybe(0.5):
+        positions[1::2, :, 1] = 1 - positions[1::2, :, 1]
+    spacing = min(rng.scale(0.1, 3), 1)  # in widths of the route
+    positions[..., 1] += spacing * np.arange(count)[:, None]
+    positions[..., 1] /= 1 + spacing * (count - 1)
+    return positions
+
+
 def _after_transit(rng: Chance, positions: Array) -> Array:
     """Replace the first part of each track by a straight approach from far away."""
-    count = int(positions.shape[1] * rng.uniform(0.1, 0.7))
-    way = np.append(rng.rotation()[0], 0) * rng.scale(1, 60)
+    count = int(positions.shape[1] * rng.uniform(0.1, 0.85))
+    way = np.append(rng.rotation()[0], 0) * rng.scale(1, 150)
     positions[:, :count] = positions[:, [count]] + np.linspace(1, 0, count + 1)[:-1, None] * way
     return positions
 

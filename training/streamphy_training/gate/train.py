@@ -19,11 +19,11 @@ from ..fitting.optimiser import optimisers
 from .examples import QUESTIONS, invent_example
 from .network import Gate
 
-SURVEYS = 24_000
-STEPS = 8000  # more fit the invented surveys better, and real ones worse
+SURVEYS = 16_000
+STEPS = 4000  # more fit the invented surveys better, and real ones worse
 HELD_OUT = 0.05  # of the surveys
-BATCH_SURVEYS = 96
-BATCH_QUESTIONS = 6  # of each
+BATCH_SURVEYS = 256
+BATCH_QUESTIONS = 4  # of each
 LEARNING_RATE = 4e-3
 BACKTEST_NOISE = 0.15  # added to the experts' features, so that no survey is learned by heart
 COVERAGE = 0.965  # by two error bars
@@ -55,7 +55,7 @@ def losses(
     asked = (surveys[:, None], questions)
     features = experts[surveys, None]
     features = features + noise * torch.randn_like(features)
-    mean, std = gate(estimates[asked], local[asked].float(), place[asked], features)
+    mean, std, _ = gate.learned(estimates[asked], local[asked].float(), place[asked], features)
     usual_miss = (estimates[asked].flatten(-2) - target[asked][..., None]).abs().median(-1).values
     scale = torch.maximum(scale[asked], usual_miss / HOPELESS)
     miss = mean - target[asked]
