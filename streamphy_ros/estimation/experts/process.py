@@ -13,6 +13,7 @@ from scipy.linalg import blas, cholesky, lapack
 
 from ...core.arrays import Array
 from ...core.readings import pool
+from ...core.times import DAY_S
 from ..cells import lattice_groups
 from . import kernel as kernels
 from .evidence import OVERSHOOT
@@ -23,7 +24,6 @@ CELLS = 512
 RECENT_CELLS = 64
 SHORTEST = 1 / 30  # a component's length counts as no less in shaping the cells
 INDEPENDENT = 0.9  # the share of a cell's scatter that its mean is taken to average out
-DAY_S = 86_400
 MIN_DAYS = 1.5  # for a daily cycle to be looked for
 BLOCK = 64  # places at a time, which then stay in the cache
 

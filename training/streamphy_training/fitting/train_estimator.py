@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from streamphy_ros.core.times import CALENDAR_FROM_S
+from streamphy_ros.core.times import CALENDAR_FROM_S, DAY_S
 from streamphy_ros.model.model import StateSpaceModel
 
 from ..budget import Budget
@@ -22,8 +22,7 @@ from .basis import BasisFitter, FilterSettings
 from .batch_filter import BatchFilter, Result, errors, vrmse
 from .loop import train_loop
 
-DAY_S = 86400.0
-YEAR_S = 365.2425 * 86400
+YEAR_S = 365.2425 * DAY_S
 MIN_CYCLES = 1.9  # that the data has to span
 MIN_STEPS_PER_CYCLE = 3
 RANK_PENALTY = 1.006  # for each doubling, since the rank slows every step on the vehicle

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamphy_ros.core.arrays import Array
-from streamphy_ros.estimation.experts.process import DAY_S
+from streamphy_ros.core.times import DAY_S
 
 from .chance import Chance
 
